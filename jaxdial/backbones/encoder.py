@@ -1,0 +1,161 @@
+"""BERT, RoBERTa and XLM-R. The three differ only in their sizes and in where positions start."""
+
+from functools import partial
+from typing import Literal
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import pydantic
+from jax.sharding import PartitionSpec as P
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from jaxdial.nn import Dense, Dropout, Kernel, LayerNorm, self_attention
+
+# Each layer's first products are split by output and its second by input, which costs one sum a pair.
+SHARDING = (
+    (r"(query|key|value|expand)/(kernel|bias)$", P("model")),
+    (r"(attention_out|contract)/kernel$", P(None, "model")),
+    (r"words/embedding$", P(None, "model")),
+)
+
+_ACTIVATIONS = {
+    # jax.nn.gelu goes through erfc, which is slower than erf on a CPU.
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_new": partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+}
+
+
+class EncoderConfig(pydantic.BaseModel, frozen=True):
+    """The fields of a Hub `config.json` that shape the model, under their names there."""
+
+    model_type: Literal["bert", "roberta", "xlm-roberta"] = "bert"
+    vocab_size: pydantic.PositiveInt
+    hidden_size: pydantic.PositiveInt
+    num_hidden_layers: pydantic.PositiveInt
+    num_attention_heads: pydantic.PositiveInt
+    intermediate_size: pydantic.PositiveInt
+    max_position_embeddings: pydantic.PositiveInt = 512
+    type_vocab_size: pydantic.PositiveInt = 2
+    pad_token_id: int = pydantic.Field(default_factory=lambda seen: int(seen.get("model_type") != "bert"))
+    hidden_act: Literal["gelu", "gelu_new", "relu"] = "gelu"
+    layer_norm_eps: float = 1e-12
+    hidden_dropout_prob: float = pydantic.Field(0.1, ge=0, lt=1)
+    attention_probs_dropout_prob: float = pydantic.Field(0.1, ge=0, lt=1)
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
+
+    @property
+    def first_position(self) -> int:
+        """RoBERTa and XLM-R count positions from just after the padding token's id."""
+        return 0 if self.model_type == "bert" else self.pad_token_id + 1
+
+    @property
+    def max_length(self) -> int:
+        return self.max_position_embeddings - self.first_position
+
+
+class Embeddings(nn.Module):
+    config: EncoderConfig
+
+    @nn.compact
+    def __call__(self, ids: Array, types: Array, positions: Array, train: bool) -> Array:
+        config = self.config
+        embed = partial(nn.Embed, features=config.hidden_size, embedding_init=nn.initializers.normal(0.02))
+        x = (
+            embed(config.vocab_size, name="words")(ids)
+            + embed(config.type_vocab_size, name="types")(types)
+            + embed(config.max_position_embeddings, name="positions")(positions + config.first_position)
+        )
+        return Dropout(config.hidden_dropout_prob)(LayerNorm(config.layer_norm_eps, name="norm")(x), train)
+
+
+class Layer(nn.Module):
+    """One post-norm transformer layer over the flattened tokens of `segments`' rows."""
+
+    config: EncoderConfig
+    dtype: DTypeLike = jnp.float32
+    attention: Kernel = "auto"
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "tokens width"], segments: Int[Array, "rows length"], train: bool
+    ) -> Float[Array, "tokens width"]:
+        config, width = self.config, self.config.hidden_size
+        dense = partial(Dense, dtype=self.dtype)
+        norm = partial(LayerNorm, config.layer_norm_eps)
+        drop = Dropout(config.hidden_dropout_prob)
+        attention_dropout = config.attention_probs_dropout_prob if train else 0.0
+
+        read = self_attention(
+            *(
+                dense(width, name=name)(x).reshape(*segments.shape, width)
+                for name in ("query", "key", "value")
+            ),
+            segments,
+            heads=config.num_attention_heads,
+            dtype=self.dtype,
+            kernel=self.attention,
+            dropout=attention_dropout,
+            dropout_key=self.make_rng("dropout") if attention_dropout else None,
+        )
+        read = dense(width, name="attention_out")(read.reshape(x.shape))
+        x = norm(name="attention_norm")(x + drop(read, train))
+
+        hidden = _ACTIVATIONS[config.hidden_act](dense(config.intermediate_size, name="expand")(x))
+        return norm(name="output_norm")(x + drop(dense(width, name="contract")(hidden), train))
+
+
+class Encoder(nn.Module):
+    """Token ids to last hidden states.
+
+    `segments` numbers the sequences that share a row, with 0 for padding; an ordinary attention mask is
+    the case of one sequence a row. Each sequence is encoded as if it were alone.
+    """
+
+    config: EncoderConfig
+    dtype: DTypeLike = jnp.float32
+    attention: Kernel = "auto"
+
+    @nn.compact
+    def __call__(
+        self,
+        ids: Int[Array, "rows length"],
+        segments: Int[Array, "rows length"] | None = None,
+        types: Int[Array, "rows length"] | None = None,
+        train: bool = False,
+    ) -> Float[Array, "rows length width"]:
+        segments = jnp.ones_like(ids) if segments is None else segments
+        types = jnp.zeros_like(ids) if types is None else types
+        index = jnp.arange(ids.shape[-1])
+        begins = jnp.where(segments != jnp.roll(segments, 1, axis=-1), index, 0)
+        positions = index - jax.lax.cummax(begins, axis=1)
+
+        # Whatever the padding holds is replaced: an id out of range would be NaN, which no mask removes.
+        inputs = (jnp.where(segments != 0, x, 0).reshape(-1) for x in (ids, types, positions))
+        x = Embeddings(self.config, name="embeddings")(*inputs, train=train)
+        for number in range(self.config.num_hidden_layers):
+            x = Layer(self.config, self.dtype, self.attention, name=f"layer_{number}")(x, segments, train)
+        return x.reshape(*ids.shape, -1)
+
+
+class SpanReader(nn.Module):
+    """An encoder under the Hub's question-answering head: a start and an end logit for each token."""
+
+    config: EncoderConfig
+    dtype: DTypeLike = jnp.float32
+    attention: Kernel = "auto"
+
+    @nn.compact
+    def __call__(
+        self,
+        ids: Int[Array, "rows length"],
+        segments: Int[Array, "rows length"] | None = None,
+        types: Int[Array, "rows length"] | None = None,
+        train: bool = False,
+    ) -> tuple[Float[Array, "rows length"], Float[Array, "rows length"]]:
+        states = Encoder(self.config, self.dtype, self.attention, name="encoder")(ids, segments, types, train)
+        logits = Dense(2, self.dtype, name="pointer")(states)
+        return logits[..., 0], logits[..., 1]

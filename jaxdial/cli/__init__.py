@@ -1,0 +1,111 @@
+"""The `jaxdial` command: arguments in, results to stdout, progress and errors to stderr."""
+
+import json
+import logging
+import os
+import sys
+import tomllib
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import jaxdial
+from jaxdial.errors import InputError
+
+app = typer.Typer(
+    help="Knowledge-grounded dialogue in JAX, for Korean and English.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+RunArgument = Annotated[
+    str,
+    typer.Argument(metavar="RUN", help="A run folder, or a Hub id or folder with a question-answering head."),
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a config key. Repeatable.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Prints one flat JSON object.")]
+
+
+@app.command()
+def train(
+    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A TOML file, or a shipped config's name.")],
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run folder. Default: runs/NAME.")
+    ] = None,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a model, or resume an unfinished run."""
+    run = jaxdial.train(config, out=out, overrides=_overrides(settings))
+    logging.getLogger(__name__).info("Saved the run in %s", run)
+    _show(run.metrics, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    run: RunArgument,
+    data: Annotated[str | None, typer.Option(metavar="PATH", help="Default: the run's data.eval.")] = None,
+    predictions: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Writes predictions for the official scorer.")
+    ] = None,
+    as_json: JsonOption = False,
+    settings: SetOption = None,
+) -> None:
+    """Score a model on a data set."""
+    _show(jaxdial.evaluate(run, data, predictions=predictions, overrides=_overrides(settings)), as_json)
+
+
+@app.command()
+def predict(run: RunArgument, settings: SetOption = None) -> None:
+    """Answer JSON Lines from stdin on stdout, in order, as they arrive."""
+    from jaxdial.cli.streaming import answer_lines
+
+    # A reader of its own: at exit, Python would wait for a thread that is blocked on sys.stdin's.
+    lines = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    answer_lines(jaxdial.load(run, _overrides(settings)), lines, sys.stdout.buffer)
+
+
+@app.command()
+def export(
+    run: RunArgument, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")]
+) -> None:
+    """Write a reader in the Hub's layout, for transformers."""
+    jaxdial.export(run, folder)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logger = logging.getLogger("jaxdial")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="jaxdial")
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+def _overrides(settings: Sequence[str] | None) -> dict[str, Any]:
+    """A value is read as TOML, and as a plain string where it is not TOML."""
+    overrides = {}
+    for setting in settings or []:
+        key, equals, text = (part.strip() for part in setting.partition("="))
+        if not key or not equals:
+            raise InputError(f"--set {setting}: should be KEY=VALUE")
+        try:
+            overrides[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError:
+            overrides[key] = text
+    return overrides
+
+
+def _show(metrics: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(metrics))
+        return
+    shown = {key: value for key, value in metrics.items() if "." not in key and not key.endswith("sha256")}
+    for key, value in shown.items():
+        print(f"{key:<{max(map(len, shown))}}  {f'{value:.2f}' if isinstance(value, float) else value}")

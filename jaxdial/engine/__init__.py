@@ -1,0 +1,1 @@
+"""What every task runs on: configs, batches, the mesh, the two loops and run folders."""

@@ -1,0 +1,73 @@
+"""The pretrained encoder that a task builds on, as one of its run's assets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field
+
+from jaxdial.backbones import Checkpoint, EncoderConfig, Tokenizer
+from jaxdial.engine.config import Section
+from jaxdial.errors import InputError
+from jaxdial.records import read_json, validate
+
+# A few quotations in another script are no reason to refuse a data set.
+_TOLERATED_SHARE = 0.05
+
+
+class EncoderSettings(Section, frozen=True):
+    """The keys of `[model]` that concern the encoder."""
+
+    encoder: str
+    dropout: float | None = Field(None, ge=0, lt=1)
+    attention_dropout: float | None = Field(None, ge=0, lt=1)
+    split_particles: bool = True
+    check_script: bool = True
+
+
+@dataclass(frozen=True)
+class Backbone:
+    settings: EncoderSettings
+    saved_config: EncoderConfig
+    tokenizer: Tokenizer
+
+    @classmethod
+    def from_checkpoint(cls, settings: EncoderSettings, checkpoint: Checkpoint) -> Self:
+        tokenizer = Tokenizer(checkpoint.folder, checkpoint.name)
+        if tokenizer.size > (known := checkpoint.config.vocab_size):
+            raise InputError(
+                f"{checkpoint.name}: the tokenizer has {tokenizer.size} tokens, the model {known}"
+            )
+        if settings.split_particles:
+            tokenizer.split_particles()
+        return cls(settings, checkpoint.config, tokenizer)
+
+    @classmethod
+    def restore(cls, settings: EncoderSettings, folder: Path) -> Self:
+        config = validate(EncoderConfig, read_json(folder / "encoder.json"), "the run's encoder.json")
+        return cls(settings, config, Tokenizer(folder, settings.encoder))
+
+    def save(self, folder: Path) -> None:
+        (folder / "encoder.json").write_text(self.saved_config.model_dump_json(indent=2))
+        self.tokenizer.save(folder)
+
+    @property
+    def config(self) -> EncoderConfig:
+        """The encoder's config, with the run's dropout where that is set."""
+        rates = {
+            "hidden_dropout_prob": self.settings.dropout,
+            "attention_probs_dropout_prob": self.settings.attention_dropout,
+        }
+        return self.saved_config.model_copy(update={key: x for key, x in rates.items() if x is not None})
+
+    def check_script(self, texts: Sequence[str], place: str) -> None:
+        if not self.settings.check_script:
+            return
+        letters = [letter for text in texts if (letter := self.tokenizer.unreadable_letter(text))]
+        if len(letters) > _TOLERATED_SHARE * len(texts):
+            raise InputError(
+                f"{place}: the tokenizer of {self.tokenizer.name} cannot read this text's script: it has no "
+                f"token for letters such as {letters[0]!r}. Use a multilingual encoder, such as "
+                "FacebookAI/xlm-roberta-base, or set model.check_script = false"
+            )

@@ -1,0 +1,66 @@
+"""Fitting the work to the hardware. Nothing here runs on import."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import platformdirs
+from jax.typing import DTypeLike
+
+from jaxdial.nn.fused_attention import is_ampere_or_later
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
+
+@cache
+def start() -> None:
+    """Runs when the first model is loaded or trained. Whatever the user has set stays as it is."""
+    tuned_by_user = any(name.startswith("MALLOC_") for name in os.environ)
+    # Before the backend starts its threads, each of which would take an arena of its own.
+    if platform.libc_ver()[0] == "glibc" and not tuned_by_user:
+        _keep_freed_memory()
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update(
+            "jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxdial") / "compiled")
+        )
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates its temporaries on each call. Given back to the kernel, they are faulted in anew."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    mallopt(_M_ARENA_MAX, 1)
+
+
+def compute_dtype(precision: str) -> DTypeLike:
+    """The type that matrix products run in: for "auto", bfloat16 where the hardware multiplies it."""
+    if precision == "auto":
+        precision = "bfloat16" if has_bfloat16(jax.local_devices()[0]) else "float32"
+    return jnp.dtype(precision)
+
+
+def has_bfloat16(device: jax.Device) -> bool:
+    if device.platform == "cpu":
+        cpu = Path("/proc/cpuinfo")
+        return cpu.exists() and "avx512_bf16" in cpu.read_text()
+    return device.platform == "tpu" or is_ampere_or_later(device)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compiler_options() -> dict[str, Any]:
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+
+
+def is_main_process() -> bool:
+    return jax.process_index() == 0

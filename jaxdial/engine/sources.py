@@ -1,0 +1,117 @@
+"""Where examples come from: files, TFDS data sets, or memory."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import grain
+import numpy as np
+import platformdirs
+import regex
+
+from jaxdial.engine.task import AnyTask, Purpose, Task
+from jaxdial.errors import InputError
+from jaxdial.records import json_lines, read_bytes
+
+type Data = str | os.PathLike[str] | Iterable[Any]
+
+_SHARE = regex.compile(r"\[(?:(\d+)%)?:(?:(\d+)%)?\]$")
+_CHECKED = 200
+
+
+@dataclass(frozen=True)
+class Source:
+    """Examples with random access, and what identifies them in a result."""
+
+    examples: Sequence[Any]
+    name: str
+    split: str
+    sha256: str
+
+    def check(self, task: AnyTask) -> None:
+        """Shows the task an even sample, so that it can refuse data that it cannot read."""
+        step = -(-len(self.examples) // _CHECKED)
+        task.check([self.examples[index] for index in range(0, len(self.examples), step)], self.name)
+
+    def describe(self, prefix: str) -> dict[str, str]:
+        return {prefix: self.name, f"{prefix}_split": self.split, f"{prefix}_sha256": self.sha256}
+
+
+def data_folder() -> str:
+    return os.environ.get("JAXDIAL_DATA") or str(platformdirs.user_cache_path("jaxdial"))
+
+
+def open_source(task: type[Task], data: Data, purpose: Purpose) -> Source:
+    if not isinstance(data, str | os.PathLike):
+        examples = [task.parse(record, f"example {number}", purpose) for number, record in enumerate(data)]
+        content = json.dumps(examples, default=vars, sort_keys=True).encode()
+        source = Source(examples, "examples in memory", "all", hashlib.sha256(content).hexdigest())
+    elif (name := os.fspath(data)).startswith("tfds:"):
+        source = _open_tfds(task, name, purpose)
+    else:
+        source = _open_file(task, name, purpose)
+    if not len(source.examples):
+        raise InputError(f"{source.name}: holds no examples")
+    return source
+
+
+def _open_file(task: type[Task], name: str, purpose: Purpose) -> Source:
+    """A name may end in a share of the file's topics, in their order there: `[:80%]`, `[80%:]`."""
+    share = _SHARE.search(name)
+    name = _SHARE.sub("", name)
+    path = _locate(name)
+    content = read_bytes(path)
+    if ".jsonl" in Path(name.lower()).suffixes:
+        examples = [task.parse(*line, purpose) for line in json_lines(io.BytesIO(content), path)]
+    else:
+        examples = task.read(path, purpose)
+    if share:
+        topics = list(dict.fromkeys(map(task.topic, examples)))
+        first, stop = (len(topics) * int(percent) // 100 for percent in (share[1] or 0, share[2] or 100))
+        kept = set(topics[first:stop])
+        examples = [example for example in examples if task.topic(example) in kept]
+    return Source(examples, name, share[0] if share else "all", hashlib.sha256(content).hexdigest())
+
+
+def _locate(name: str) -> str:
+    for path in (name, name if "://" in name else os.path.join(data_folder(), name)):  # noqa: PTH118
+        filesystem, inner = fsspec.url_to_fs(path)
+        if filesystem.exists(inner):
+            return path
+    relative = "://" not in name and not Path(name).expanduser().is_absolute()
+    where = f" in the working folder or in {data_folder()} ($JAXDIAL_DATA)" if relative else ""
+    raise InputError(f"{name}: no such file{where}")
+
+
+def _open_tfds(task: type[Task], name: str, purpose: Purpose) -> Source:
+    """`tfds:NAME` or `tfds:NAME@SPLIT`. Records are read and checked when they are needed."""
+    import tensorflow_datasets as tfds
+
+    dataset, _, split = name.removeprefix("tfds:").partition("@")
+    split = split or ("train" if purpose == "train" else "validation")
+    try:
+        records = tfds.data_source(dataset, split=split)
+    except (OSError, ValueError, KeyError, AssertionError, NotImplementedError) as error:
+        raise InputError(f"{name}: TFDS cannot open it ({str(error).strip().splitlines()[0]})") from None
+    examples = grain.MapDataset.source(records).map_with_index(
+        lambda index, record: task.parse(_plain(record), f"{name}, record {index}", purpose)
+    )
+    # Hashing a corpus would mean reading all of it. TFDS's description has its version and shard sizes.
+    return Source(examples, name, split, hashlib.sha256(records.dataset_info.as_json.encode()).hexdigest())
+
+
+def _plain(value: Any) -> Any:
+    """A TFDS record as JSON would give it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_plain(inner) for inner in value]
+    return value.decode() if isinstance(value, bytes) else value

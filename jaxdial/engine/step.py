@@ -1,0 +1,90 @@
+"""One optimiser step: gradients are summed over as many calls as the batch needs, then applied."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from jaxdial.backbones.hub import Params
+from jaxdial.engine import runtime
+from jaxdial.engine.batches import Arrays, stack_calls
+from jaxdial.engine.mesh import place_call, replicated, shardings, with_shardings
+from jaxdial.engine.optimizer import make_optimizer
+from jaxdial.engine.params import abstract_params
+from jaxdial.engine.task import AnyTask
+
+type Report = dict[str, Array]
+
+_PACKS_PER_ACCELERATOR = 8
+
+
+class State(NamedTuple):
+    params: Params
+    optimizer: Any
+
+
+class Stepper:
+    """The compiled programs of a run of `steps` steps. Calling it consumes the state that it is given."""
+
+    def __init__(self, task: AnyTask, mesh: Mesh, steps: int) -> None:
+        self._task, self._mesh = task, mesh
+        params = abstract_params(task, mesh)
+        self._optimizer = make_optimizer(task.config.optimizer, steps, params)
+        moments = with_shardings(jax.eval_shape(self._optimizer.init, params), task.sharding, mesh)
+        self.abstract = State(params, moments)
+
+        jit = partial(jax.jit, compiler_options=runtime.compiler_options())
+        state, report = shardings(self.abstract), replicated(mesh)
+        self._accumulate = jit(self._add_gradients, donate_argnums=1, out_shardings=(state.params, report))
+        self._apply = jit(self._update, donate_argnums=(0, 1), out_shardings=(state, state.params, report))
+        self._gradients = jit(partial(optax.tree.zeros_like, params), out_shardings=state.params)()
+
+    def begin(self, params: Params) -> State:
+        return State(
+            params, jax.jit(self._optimizer.init, out_shardings=shardings(self.abstract.optimizer))(params)
+        )
+
+    def __call__(self, state: State, packs: Sequence[Arrays], step: int) -> tuple[State, Report]:
+        each = self._task.config.mesh.packs_per_device or (1 if runtime.on_cpu() else _PACKS_PER_ACCELERATOR)
+        with jax.set_mesh(self._mesh):
+            totals = []
+            for arrays in stack_calls(packs, self._mesh.shape["data"], each):
+                call = place_call(arrays, self._mesh)
+                self._gradients, sums = self._accumulate(state.params, self._gradients, call, np.int32(step))
+                totals.append(sums)
+            sums = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
+            state, self._gradients, report = self._apply(state, self._gradients, sums)
+        return state, report
+
+    def _add_gradients(
+        self, params: Params, gradients: Params, packs: Arrays, step: Array
+    ) -> tuple[Params, Report]:
+        step_key = jax.random.fold_in(jax.random.key(self._task.config.seed), step)
+
+        def total_loss(params: Params) -> tuple[Array, Report]:
+            def of_pack(pack: Arrays) -> Report:
+                return self._task.loss(params, pack, jax.random.fold_in(step_key, pack["number"]))
+
+            sums = jax.tree.map(jnp.sum, jax.vmap(of_pack, spmd_axis_name="data")(packs))
+            return sums["loss"], sums
+
+        more, sums = jax.grad(total_loss, has_aux=True)(params)
+        return optax.tree.add(gradients, more), sums
+
+    def _update(self, state: State, gradients: Params, sums: Report) -> tuple[State, Params, Report]:
+        count = jnp.maximum(sums["count"], 1)
+        gradients = optax.tree.scale(1 / count, gradients)
+        updates, moments = self._optimizer.update(gradients, state.optimizer, state.params)
+        report = {name: total / count for name, total in sums.items() if name != "count"}
+        report["gradient_norm"] = optax.tree.norm(gradients)
+        return (
+            State(optax.apply_updates(state.params, updates), moments),
+            optax.tree.zeros_like(gradients),
+            report,
+        )

@@ -1,0 +1,119 @@
+"""The one training loop."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import grain
+import jax
+from jax.sharding import Mesh
+
+from jaxdial.backbones.hub import Params
+from jaxdial.engine.checkpoints import Checkpoints, read_weights
+from jaxdial.engine.evaluation import Metrics, circumstances, evaluate
+from jaxdial.engine.events import Events
+from jaxdial.engine.model import Model
+from jaxdial.engine.params import initial_params
+from jaxdial.engine.pipeline import training_steps
+from jaxdial.engine.progress import progress_bar
+from jaxdial.engine.runs import Run
+from jaxdial.engine.sources import Source
+from jaxdial.engine.step import Report, Stepper
+from jaxdial.engine.task import AnyTask
+from jaxdial.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_PROFILED_STEP = 5  # Counted from where this process starts, so that compiling is over.
+
+
+class Trainer:
+    """Checks on creation that the task, the data and the mesh fit. Nothing is written until `run`."""
+
+    def __init__(self, task: AnyTask, mesh: Mesh, train_data: Source, eval_data: Source | None) -> None:
+        for source in filter(None, (train_data, eval_data)):
+            source.check(task)
+        self.task, self.mesh, self.train_data, self.eval_data = task, mesh, train_data, eval_data
+        self.batches = training_steps(task, train_data.examples)
+        self.stepper = Stepper(task, mesh, len(self.batches))
+        self._model: Model | None = None
+
+    def starting_params(self, pretrained: Params) -> Params:
+        if source := self.task.config.init_from:
+            return read_weights(Run(source), self.stepper.abstract.params)
+        return initial_params(self.task, self.stepper.abstract.params, pretrained)
+
+    def run(self, run: Run, params: Params | None) -> None:
+        """Trains from `params`, or with None from the run's last checkpoint, and finishes the run."""
+        train, steps = self.task.config.train, len(self.batches)
+        with closing(Checkpoints(run)) as checkpoints:
+            if params is None:
+                first, state, seconds = checkpoints.restore(self.stepper.abstract)
+                logger.info("Resuming %s after step %d of %d", run, first, steps)
+            else:
+                first, state, seconds = 0, self.stepper.begin(params), 0.0
+            best = checkpoints.best_metrics()
+            batches = self.batches[first:].to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
+
+            with closing(Events(run, first)) as events, progress_bar("train", steps, "steps", first) as bar:
+
+                def settle(reports: dict[int, Report]) -> None:
+                    for step, report in jax.device_get(reports).items():
+                        if not all(map(math.isfinite, report.values())):
+                            raise InputError(
+                                f"{run}: the loss or its gradient is not finite at step {step}, and nothing "
+                                "after it was saved; try a lower optimizer.learning_rate"
+                            )
+                        if step % train.log_every == 0 or step == steps:
+                            events.write(step, "train", report)
+                        bar.set_postfix(loss=f"{report['loss']:.3f}", refresh=False)
+                        bar.update()
+
+                unsettled: dict[int, Report] = {}
+                began = time.perf_counter() - seconds
+                for step, packs in enumerate(batches, start=first + 1):
+                    with _profiled(run, train.profile and step == min(steps, first + _PROFILED_STEP)):
+                        state, report = self.stepper(state, packs, step)
+                    # Reading the step before keeps the devices busy while the host looks.
+                    settle(unsettled)
+                    unsettled = {step: report}
+
+                    evaluating = step == steps or bool(train.eval_every and step % train.eval_every == 0)
+                    saving = step < steps and step % train.checkpoint_every == 0
+                    if evaluating or saving:
+                        settle(unsettled)
+                        unsettled = {}
+                        seconds = time.perf_counter() - began
+                        if evaluating:
+                            metrics = self._evaluate(state.params) | {"best_step": step}
+                            events.write(step, "eval", metrics)
+                            if self._improves(metrics, best):
+                                checkpoints.save_best(step, state.params, best := metrics)
+                        if saving:
+                            checkpoints.save(step, state, seconds)
+                        began = time.perf_counter() - seconds
+        run.finish(best | {"steps": steps, "train_seconds": seconds} | self.train_data.describe("train_data"))
+
+    def _evaluate(self, params: Params) -> Metrics:
+        self._model = self._model or Model(self.task, params, self.mesh)
+        self._model.params = params
+        return evaluate(self._model, self.eval_data)[0] if self.eval_data else circumstances(self._model)
+
+    def _improves(self, metrics: Metrics, best: Metrics) -> bool:
+        """Without evaluation data, later is better."""
+        name = self.task.main_score if self.eval_data else "best_step"
+        if self.eval_data:
+            logger.info("Step %d: %s %.2f", metrics["best_step"], name, metrics[name])
+        return not best or metrics[name] > best[name]
+
+
+@contextmanager
+def _profiled(run: Run, active: bool) -> Iterator[None]:
+    if not active:
+        yield
+        return
+    with jax.profiler.trace(str(run.events)):
+        yield
+        jax.block_until_ready(jax.live_arrays())

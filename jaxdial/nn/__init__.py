@@ -1,0 +1,20 @@
+"""Layers and array functions that know nothing of tasks: arrays in, arrays out."""
+
+from jaxdial.nn.attention import Kernel, self_attention
+from jaxdial.nn.dense import Dense, product
+from jaxdial.nn.dropout import Dropout, keep_scale
+from jaxdial.nn.norm import LayerNorm
+from jaxdial.nn.spans import BestSpans, best_spans, segment_log_softmax
+
+__all__ = [
+    "BestSpans",
+    "Dense",
+    "Dropout",
+    "Kernel",
+    "LayerNorm",
+    "best_spans",
+    "keep_scale",
+    "product",
+    "segment_log_softmax",
+    "self_attention",
+]

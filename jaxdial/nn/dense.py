@@ -1,0 +1,60 @@
+"""Matrix products in a chosen precision, in both passes."""
+
+from functools import partial
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 3))
+def product(spec: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
+    """`jnp.einsum(spec, left, right)` with operands in `dtype` and a float32 result.
+
+    Casting the operands alone leaves the cotangent in float32, and the two backward products with it.
+    Here those run in `dtype` too. Every axis of `spec` must appear in two of its three terms.
+
+    >>> product("ij,kj->ik", jnp.ones((2, 3)), jnp.ones((4, 3)), jnp.bfloat16).dtype
+    dtype('float32')
+    """
+    # Accelerators round float32 operands unless they are asked not to.
+    precision = "highest" if jnp.dtype(dtype) == jnp.float32 else None
+    return jnp.einsum(
+        spec, left.astype(dtype), right.astype(dtype), precision=precision, preferred_element_type=jnp.float32
+    )
+
+
+def _forward(spec: str, left: Array, right: Array, dtype: DTypeLike) -> tuple[Array, tuple]:
+    # The backward pass needs the rounded operands, and of the originals only their types.
+    originals = jnp.zeros((), left.dtype), jnp.zeros((), right.dtype)
+    left, right = left.astype(dtype), right.astype(dtype)
+    return product(spec, left, right, dtype), (left, right, originals)
+
+
+def _backward(spec: str, dtype: DTypeLike, saved: tuple, cotangent: Array) -> tuple[Array, Array]:
+    left, right, originals = saved
+    left_axes, right_axes, out_axes = spec.replace("->", ",").split(",")
+    return (
+        product(f"{out_axes},{right_axes}->{left_axes}", cotangent, right, dtype).astype(originals[0].dtype),
+        product(f"{out_axes},{left_axes}->{right_axes}", cotangent, left, dtype).astype(originals[1].dtype),
+    )
+
+
+product.defvjp(_forward, _backward)
+
+
+class Dense(nn.Module):
+    """`x W^T + b`, multiplied in `dtype`. The kernel is stored [out, in], as in Hub checkpoints."""
+
+    features: int
+    dtype: DTypeLike = jnp.float32
+    kernel_init: nn.initializers.Initializer = nn.initializers.normal(0.02)
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... features"]:
+        kernel = self.param("kernel", self.kernel_init, (self.features, x.shape[-1]))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        y = product("ni,oi->no", x.reshape(-1, x.shape[-1]), kernel, self.dtype) + bias
+        return y.reshape(*x.shape[:-1], self.features)

@@ -1,0 +1,1 @@
+"""Normalising with offsets, windows, packing and answer metrics. Nothing here imports JAX."""

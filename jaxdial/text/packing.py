@@ -1,0 +1,55 @@
+"""Packing sequences into rows of a fixed length."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+
+def bucket(size: int, smallest: int = 1) -> int:
+    """Rounds up to one of 1, 2, 3, 4, 6, 8, 12, ... times `smallest`, so that few shapes are compiled."""
+    multiple = max(1, -(-size // smallest))
+    step = 1 << max(0, (multiple - 1).bit_length() - 2)
+    return -(-multiple // step) * step * smallest
+
+
+def fill_rows(lengths: Sequence[int], capacity: int) -> list[list[int]]:
+    """Assigns the indices of `lengths` to rows that hold at most `capacity` tokens each.
+
+    Each row takes the longest sequence left, then the subset of the others that fills it best.
+    """
+    if not all(0 < length <= capacity for length in lengths):
+        raise ValueError(f"every length must be between 1 and {capacity}")
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for index in sorted(range(len(lengths)), key=lambda index: (-lengths[index], -index)):
+        waiting[lengths[index]].append(index)
+
+    def take(length: int) -> int:
+        index = waiting[length].pop()
+        if not waiting[length]:
+            del waiting[length]
+        return index
+
+    rows = []
+    while waiting:
+        longest = next(iter(waiting))
+        rows.append([take(longest)])
+        rows[-1] += [take(length) for length in _best_fill(waiting, capacity - longest)]
+    return rows
+
+
+def _best_fill(waiting: dict[int, list[int]], room: int) -> list[int]:
+    """Subset sum, longest first. Bit n of `totals` says that some of the lengths tried add up to n."""
+    totals, within_room = 1, (2 << room) - 1
+    tried = []
+    for length, indices in waiting.items():
+        for _ in range(min(len(indices), room // length)):
+            tried.append((length, totals))
+            totals = (totals | totals << length) & within_room
+        if totals >> room:
+            break
+    target = totals.bit_length() - 1
+    chosen = []
+    for length, totals_without in reversed(tried):
+        if not totals_without >> target & 1:
+            chosen.append(length)
+            target -= length
+    return chosen
