@@ -1,5 +1,6 @@
 """BERT, RoBERTa and XLM-R. The three differ only in their sizes and in where positions start."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
@@ -20,7 +21,7 @@ SHARDING = (
     (r"words/embedding$", P(None, "model")),
 )
 
-_ACTIVATIONS = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     # jax.nn.gelu goes through erfc, which is slower than erf on a CPU.
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_new": partial(jax.nn.gelu, approximate=True),
@@ -42,8 +43,8 @@ class EncoderConfig(pydantic.BaseModel, frozen=True):
     pad_token_id: int = pydantic.Field(default_factory=lambda seen: int(seen.get("model_type") != "bert"))
     hidden_act: Literal["gelu", "gelu_new", "relu"] = "gelu"
     layer_norm_eps: float = 1e-12
-    hidden_dropout_prob: float = pydantic.Field(0.1, ge=0, lt=1)
-    attention_probs_dropout_prob: float = pydantic.Field(0.1, ge=0, lt=1)
+    hidden_dropout_prob: float = pydantic.Field(default=0.1, ge=0, lt=1)
+    attention_probs_dropout_prob: float = pydantic.Field(default=0.1, ge=0, lt=1)
     position_embedding_type: Literal["absolute"] = "absolute"
     is_decoder: Literal[False] = False
 
@@ -134,11 +135,11 @@ class Encoder(nn.Module):
         positions = index - jax.lax.cummax(begins, axis=1)
 
         # Whatever the padding holds is replaced: an id out of range would be NaN, which no mask removes.
-        inputs = (jnp.where(segments != 0, x, 0).reshape(-1) for x in (ids, types, positions))
-        x = Embeddings(self.config, name="embeddings")(*inputs, train=train)
+        ids, types, positions = (jnp.where(segments != 0, x, 0).reshape(-1) for x in (ids, types, positions))
+        x = Embeddings(self.config, name="embeddings")(ids, types, positions, train)
         for number in range(self.config.num_hidden_layers):
             x = Layer(self.config, self.dtype, self.attention, name=f"layer_{number}")(x, segments, train)
-        return x.reshape(*ids.shape, -1)
+        return x.reshape(*segments.shape, -1)
 
 
 class SpanReader(nn.Module):

@@ -95,7 +95,7 @@ class Checkpoint:
         files = [*self.folder.glob("model.safetensors")] or sorted(self.folder.glob("model-*.safetensors"))
         if not files:
             raise InputError(f"{self.name}: no model.safetensors; weights in other formats cannot be read")
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for file in files:
             try:
                 tensors |= safetensors.numpy.load_file(file)

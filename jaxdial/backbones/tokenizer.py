@@ -67,7 +67,7 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True  # A "[SEP]" in a user's text is text.
-        self._templates = {1: self._template("a"), 2: self._template("a", "a")}
+        self._templates = {parts: self._template(parts) for parts in (1, 2)}
         self._knows = cache(self._is_one_token)
 
     @property
@@ -135,9 +135,9 @@ class Tokenizer:
         pieces = [id_ for id_ in self.ids([letter])[0].tolist() if self._backend.decode([id_], False).strip()]
         return len(pieces) == 1 and pieces[0] != self._files.unk_token_id
 
-    def _template(self, *samples: str) -> list[tuple[int | None, int, int]]:
+    def _template(self, parts: int) -> list[tuple[int | None, int, int]]:
         """For each place in an input: the part that goes there or None, a special token's id, the type."""
-        encoding = self._backend.encode(*samples)
+        encoding = self._backend.encode("a", "a" if parts == 2 else None)
         uses_types = "token_type_ids" in self._files.model_input_names
         places = zip(encoding.special_tokens_mask, encoding.ids, encoding.type_ids, strict=True)
         template: list[tuple[int | None, int, int]] = []
@@ -148,7 +148,7 @@ class Tokenizer:
                 template.append(
                     (sum(part is not None for part, _, _ in template), 0, token_type * uses_types)
                 )
-        if template[0][0] is not None or sum(part is not None for part, _, _ in template) != len(samples):
+        if template[0][0] is not None or sum(part is not None for part, _, _ in template) != parts:
             raise InputError(
                 f"{self.name}: the tokenizer adds no [CLS] and [SEP] tokens or their equivalents"
             )

@@ -110,5 +110,5 @@ def _stack(arrays: Sequence[np.ndarray], count: int) -> np.ndarray:
     shape = [max(sizes) for sizes in zip(*(array.shape for array in arrays), strict=True)]
     stacked = np.zeros((count, *shape), arrays[0].dtype)
     for index, array in enumerate(arrays):
-        stacked[index, *map(slice, array.shape)] = array
+        stacked[index, ...][tuple(map(slice, array.shape))] = array
     return stacked

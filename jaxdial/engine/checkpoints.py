@@ -63,9 +63,9 @@ def read_weights(run: Run, abstract: Params) -> Params:
     folder = _last_save(run.weights) or _last_save(run.checkpoints)
     if folder is None:
         raise InputError(f"{run}: has no saved weights")
-    with closing(ocp.StandardCheckpointer()) as reader:
+    with closing(ocp.StandardCheckpointHandler()) as reader:
         with _reading(folder):
-            saved = _shapes(reader.metadata(folder / "params").item_metadata.tree)
+            saved = _shapes(reader.metadata(folder / "params").tree)
         wanted = _shapes(abstract)
         for name in sorted(saved.keys() | wanted.keys()):
             if saved.get(name) != wanted.get(name):
@@ -74,7 +74,7 @@ def read_weights(run: Run, abstract: Params) -> Params:
                     f"{run}: {name} is {there} in its weights, but {here} in the configured model"
                 )
         with _reading(folder):
-            return reader.restore(folder / "params", abstract)
+            return reader.restore(folder / "params", args=ocp.args.StandardRestore(abstract))
 
 
 def _last_save(folder: epath.Path) -> epath.Path | None:

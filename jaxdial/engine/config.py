@@ -51,7 +51,7 @@ class Optimizer(Section, frozen=True):
     learning_rate: NonNegativeFloat = 3e-5
     rates: dict[str, NonNegativeFloat] = {}
     schedule: Literal["linear", "cosine", "constant"] = "linear"
-    warmup: float = Field(0.1, ge=0, lt=1)
+    warmup: float = Field(default=0.1, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 0.01
     clip_norm: PositiveFloat = 1.0
 
@@ -76,7 +76,7 @@ class Config(Section, frozen=True):
     """Each task extends this with tables of its own."""
 
     task: str
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "xla", "splash"] = "auto"
     init_from: str | None = None
@@ -109,7 +109,7 @@ def read_settings(config: str | os.PathLike[str]) -> Settings:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Settings:
     """Nested tables as dotted keys."""
-    flat = {}
+    flat: Settings = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat

@@ -20,8 +20,8 @@ class EncoderSettings(Section, frozen=True):
     """The keys of `[model]` that concern the encoder."""
 
     encoder: str
-    dropout: float | None = Field(None, ge=0, lt=1)
-    attention_dropout: float | None = Field(None, ge=0, lt=1)
+    dropout: float | None = Field(default=None, ge=0, lt=1)
+    attention_dropout: float | None = Field(default=None, ge=0, lt=1)
     split_particles: bool = True
     check_script: bool = True
 

@@ -89,9 +89,7 @@ class Model:
         with progress_bar(label, len(examples), "examples") as bar:
             return list(self.run(batched(examples, CHUNK), bar.update))
 
-    def run(
-        self, chunks: Iterable[Sequence[Any]], advance: Advance = lambda _: None
-    ) -> Iterator[Result]:
+    def run(self, chunks: Iterable[Sequence[Any]], advance: Advance = lambda _: None) -> Iterator[Result]:
         """Results in order. A chunk is tokenised while the devices work on the one before.
 
         An empty chunk therefore flushes: all earlier results come out before the next chunk is asked for.
@@ -144,6 +142,6 @@ class Model:
         outputs = []
         for call in started.calls:
             leaves, structure = jax.tree.flatten(jax.device_get(call.result()))
-            outputs += [structure.unflatten(pack) for pack in zip(*leaves, strict=True)]
+            outputs += [jax.tree.unflatten(structure, pack) for pack in zip(*leaves, strict=True)]
         # The last call may end in empty packs.
         return self.task.decode(started.examples, zip(started.packs, outputs, strict=False))

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -50,8 +49,10 @@ def data_folder() -> str:
 def open_source(task: type[Task], data: Data, purpose: Purpose) -> Source:
     if not isinstance(data, str | os.PathLike):
         examples = [task.parse(record, f"example {number}", purpose) for number, record in enumerate(data)]
-        content = json.dumps(examples, default=vars, sort_keys=True).encode()
-        source = Source(examples, "examples in memory", "all", hashlib.sha256(content).hexdigest())
+        digest = hashlib.sha256()
+        for example in examples:
+            digest.update(repr(example).encode())
+        source = Source(examples, "examples in memory", "all", digest.hexdigest())
     elif (name := os.fspath(data)).startswith("tfds:"):
         source = _open_tfds(task, name, purpose)
     else:

@@ -11,7 +11,9 @@ _AFTER_CLEAR = "는|은|도|의|만"
 _UNCLEAR = "이|가|은|는|의|와|과|로|도|만|인|나|라는|와는|과는|와의|과의|로는|로의"
 
 #: Matches the particles at the end of a word. "▁" is SentencePiece's mark for a space.
-PARTICLE_PATTERN = rf"(?:(?<=[^\s▁])(?:{_CLEAR})(?:{_AFTER_CLEAR})?|(?<=[^\s▁]{{2}})(?:{_UNCLEAR}))(?![가-힣])"
+PARTICLE_PATTERN = (
+    rf"(?:(?<=[^\s▁])(?:{_CLEAR})(?:{_AFTER_CLEAR})?|(?<=[^\s▁]{{2}})(?:{_UNCLEAR}))(?![가-힣])"
+)
 _HANGUL = regex.compile(r"\p{Hangul}")
 
 

@@ -9,13 +9,13 @@ from jaxdial.engine.encoders import EncoderSettings
 
 
 class Windows(Section, frozen=True):
-    length: int = Field(384, ge=16)
+    length: int = Field(default=384, ge=16)
     overlap: NonNegativeInt = 128
     question_tokens: PositiveInt = 64
 
 
 class Answers(Section, frozen=True):
-    max_tokens: int = Field(30, ge=1, le=512)
+    max_tokens: int = Field(default=30, ge=1, le=512)
     allow_none: bool | None = None
     none_bias: float = 0.0
     metric: Literal["auto", "squad", "korquad"] = "auto"

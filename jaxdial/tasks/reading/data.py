@@ -62,7 +62,7 @@ class _Request(BaseModel):
     id: Any = None
     question: FilledText
     context: FilledText
-    top_k: int = Field(1, ge=1, le=MAX_TOP_K)
+    top_k: int = Field(default=1, ge=1, le=MAX_TOP_K)
 
 
 class _Paragraph(BaseModel):

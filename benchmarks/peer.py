@@ -1,0 +1,49 @@
+"""Running the PyTorch peer in its own environment, in turn with jaxdial."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+class Peer:
+    def __init__(self, model: str | Path, **settings: Any) -> None:
+        if "JAXDIAL_PEER_PYTHON" not in os.environ:
+            sys.exit("Set $JAXDIAL_PEER_PYTHON to a Python that has torch and transformers.")
+        command = [os.environ["JAXDIAL_PEER_PYTHON"], Path(__file__).with_name("pytorch_reader.py"), model]
+        # The peer gets the allocator settings that jaxdial gives itself.
+        allocator = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | allocator
+        )
+        self.settings = settings | {"batch_size": 1}
+
+    def run(self, pairs: list[tuple[str, str]]) -> tuple[float, list[str]]:
+        """The seconds taken, and the answers."""
+        print(json.dumps(self.settings | {"pairs": pairs}), file=self._process.stdin, flush=True)
+        reply = json.loads(self._process.stdout.readline())
+        return reply["seconds"], reply["answers"]
+
+    def tune(self, pairs: list[tuple[str, str]], batch_sizes: list[int]) -> None:
+        """Keeps the batch size that is fastest once its kernels are warm."""
+
+        def seconds(batch_size: int) -> float:
+            self.settings["batch_size"] = batch_size
+            return min(self.run(pairs)[0] for _ in range(2))
+
+        self.settings["batch_size"] = min(batch_sizes, key=seconds)
+
+
+def compare(label: str, rounds: int, **rates: Callable[[], float]) -> None:
+    """Measures each side's rate in turn, and prints the medians and the first side's ratio to the last."""
+    measured = [[rate() for rate in rates.values()] for _ in range(rounds)]
+    medians = ", ".join(
+        f"{name} {statistics.median(side):.1f}/s"
+        for name, side in zip(rates, zip(*measured, strict=True), strict=True)
+    )
+    ratios = sorted(sides[0] / sides[-1] for sides in measured)
+    print(f"{label}: {medians}; ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")

@@ -1,0 +1,47 @@
+import os
+
+import hypothesis
+import jax
+import pytest
+
+import jaxdial
+from tests import toy
+
+# This process has eight CPU devices. Those that it starts have one.
+os.environ["JAX_PLATFORMS"] = "cpu"
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 8)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_compilation_cache(tmp_path_factory):
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("toy")
+    toy.write_encoder(folder / "encoder")
+    toy.write_squad(folder / "train.json", toy.questions(200))
+    toy.write_squad(folder / "dev.json", toy.questions(101, seed=1))
+    (folder / "toy.toml").write_text(toy.CONFIG.format(folder=folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def config(files):
+    return files / "toy.toml"
+
+
+@pytest.fixture(scope="session")
+def run(files, config):
+    overrides = {"train.steps": 120, "train.eval_every": 40, "train.profile": True}
+    return jaxdial.train(config, out=files / "run", overrides=overrides)
+
+
+@pytest.fixture(scope="session")
+def reader(run):
+    return jaxdial.load(run, {"mesh.data": 1})

@@ -1,0 +1,33 @@
+from types import SimpleNamespace
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxdial.backbones.tokenizer import Tokens
+from jaxdial.engine.batches import most_sequences, plan_packs, stack_calls
+
+LENGTHS = st.integers(1, 100) | st.just(1)
+
+
+@given(st.lists(st.lists(LENGTHS, min_size=1, max_size=4) | st.just([1]), max_size=60))
+def test_each_group_is_laid_out_whole_and_once(lengths):
+    groups = [
+        SimpleNamespace(number=number, sequences=[Tokens(np.arange(n) + number, np.zeros(n)) for n in group])
+        for number, group in enumerate(lengths)
+    ]
+    packs = plan_packs(groups, 100)
+    assert sorted(group.number for pack in packs for group in pack.groups) == list(range(len(groups)))
+    for pack in packs:
+        arrays = pack.tokens()
+        assert len(pack.sequences) <= most_sequences(pack.shape[0])
+        for segment, sequence in enumerate(pack.sequences, start=1):
+            member = arrays["segments"] == segment
+            assert arrays["ids"][member].tolist() == sequence.ids.tolist()
+            assert member.any(axis=1).sum() == 1, "a sequence crosses rows"
+
+
+def test_calls_keep_the_order_and_pad_with_zeros():
+    packs = [{"x": np.full(size, size)} for size in (2, 1, 1, 1, 3)]
+    first, second = (call["x"].tolist() for call in stack_calls(packs, devices=2, packs_per_device=2))
+    assert (first, second) == ([[2, 2], [1, 0], [1, 0], [1, 0]], [[3, 3, 3], [0, 0, 0]])

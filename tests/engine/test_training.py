@@ -1,0 +1,160 @@
+import json
+import os
+import struct
+import subprocess
+import sys
+import time
+
+import chex
+import jax
+import numpy as np
+import pytest
+from tensorboardX.proto.event_pb2 import Event
+
+import jaxdial
+from jaxdial import InputError
+from jaxdial.engine import config as settings
+from jaxdial.engine.optimizer import make_schedule
+from jaxdial.engine.pipeline import training_steps
+from tests import toy
+
+ON_TWO_HOSTS = """
+import functools, json, sys, jax
+from jax._src.lib import _jax
+_jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+port, rank, config, out = sys.argv[1:]
+jax.distributed.initialize(
+    f"127.0.0.1:{port}", 2, int(rank), cluster_detection_method="deactivate",
+    coordinator_bind_address=f"127.0.0.1:{port}",
+)
+import jaxdial
+run = jaxdial.train(config, out=out, overrides={"mesh.data": 2})
+print(json.dumps(jaxdial.evaluate(run)))
+"""
+
+
+def logged(run, tag):
+    values = {}
+    for path in sorted(jaxdial.Run(run).events.glob("events.*")):
+        content = path.read_bytes()
+        while content:
+            (size,) = struct.unpack("<Q", content[:8])
+            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+            values.update((event.step, x.simple_value) for x in event.summary.value if x.tag == tag)
+    return values
+
+
+def weights(run, **overrides):
+    return jax.device_get(jaxdial.load(run, overrides).params)
+
+
+@pytest.fixture(scope="module")
+def short_run(config, tmp_path_factory):
+    return jaxdial.train(config, out=tmp_path_factory.mktemp("short"))
+
+
+def test_training_learns_and_leaves_events_and_a_profile(run):
+    assert run.metrics["f1"] > 90
+    assert list(logged(run, "eval/f1")) == [40, 80, 120]
+    assert logged(run, "train/loss")[120] < logged(run, "train/loss")[1] / 4
+    assert list(run.events.glob("plugins/profile/*/*.xplane.pb"))
+
+
+@pytest.mark.parametrize("mesh", [{"data": 8}, {"data": 4, "model": 2}, {"data": 1, "packs_per_device": 16}])
+def test_losses_agree_on_any_mesh_with_dropout_on(config, short_run, tmp_path, mesh):
+    other = jaxdial.train(config, out=tmp_path, overrides={"mesh": mesh})
+    assert len(logged(other, "train/loss")) == 6
+    for tag in ("train/loss", "train/gradient_norm"):
+        assert logged(other, tag) == pytest.approx(logged(short_run, tag), abs=1e-5)
+    assert other.metrics["f1"] == short_run.metrics["f1"]
+
+
+def test_two_hosts_give_the_losses_and_scores_of_one(config, short_run, tmp_path):
+    port = str(20000 + os.getpid() % 10000)
+    hosts = [
+        subprocess.Popen(
+            [sys.executable, "-c", ON_TWO_HOSTS, port, rank, config, tmp_path], stdout=subprocess.PIPE
+        )
+        for rank in "01"
+    ]
+    try:
+        reports = [json.loads(host.communicate(timeout=240)[0].splitlines()[-1]) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    assert [(r["examples"], r["devices"], r["f1"]) for r in reports] == [
+        (101, 2, short_run.metrics["f1"])
+    ] * 2
+    assert logged(tmp_path, "train/loss") == pytest.approx(logged(short_run, "train/loss"), abs=1e-5)
+
+
+def test_a_killed_and_resumed_run_equals_an_unbroken_one(config, tmp_path):
+    overrides = {"train.steps": 150, "train.checkpoint_every": 10}
+    options = [f"--set={key}={value}" for key, value in overrides.items()]
+    with subprocess.Popen(toy.command("train", config, "--out", tmp_path / "killed", *options)) as process:
+        while process.poll() is None and not any(
+            x.name.isdigit() for x in tmp_path.glob("killed/checkpoints/*")
+        ):
+            time.sleep(0.005)
+        process.kill()
+    assert not (tmp_path / "killed/metrics.json").exists()
+
+    resumed = subprocess.run(process.args, capture_output=True, text=True, check=True)
+    assert "Resuming" in resumed.stderr
+    unbroken = jaxdial.train(config, out=tmp_path / "unbroken", overrides=overrides)
+    chex.assert_trees_all_equal(weights(tmp_path / "killed"), weights(unbroken))
+
+
+def test_a_batch_depends_on_the_seed_and_the_step_alone(run):
+    def steps(overrides):
+        task = jaxdial.load(run, overrides).task
+        return training_steps(task, [task.parse(record, "", "train") for record in toy.questions(101)])
+
+    in_order = list(steps({"train.steps": 9}))
+    chex.assert_trees_all_equal(steps({"mesh.data": 2})[7], in_order[7])
+    assert steps({"seed": 1})[7][0]["ids"].tolist() != in_order[7][0]["ids"].tolist()
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 200])
+def test_an_epoch_of_101_examples_trains_on_each_once(run, monkeypatch, batch_size):
+    task, seen = jaxdial.load(run, {"train.epochs": 1, "train.batch_size": batch_size}).task, []
+    monkeypatch.setattr(task, "encode", lambda batch, train: seen.extend(batch) or [])
+    list(training_steps(task, range(101)))
+    assert sorted(seen) == list(range(101))
+
+
+def test_the_best_weights_are_kept_not_the_last(config, tmp_path, monkeypatch):
+    scores, seen = iter([10.0, 30.0, 20.0]), []
+
+    def evaluate(model, source):
+        seen.append(jax.tree.map(np.array, model.params))
+        return {"f1": next(scores)}, []
+
+    monkeypatch.setattr("jaxdial.engine.training.evaluate", evaluate)
+    run = jaxdial.train(config, out=tmp_path, overrides={"train.eval_every": 2})
+    assert (run.metrics["best_step"], run.metrics["f1"]) == (4, 30)
+    chex.assert_trees_all_equal(weights(run), seen[1])
+
+
+def test_init_from_starts_at_another_runs_weights_and_a_rate_of_0_freezes(config, run, tmp_path):
+    overrides = {"init_from": run, "optimizer.rates": {"^encoder/": 0}, "data.eval": None}
+    before, after = (
+        weights(run),
+        weights(jaxdial.train(config, toy.questions(9), out=tmp_path, overrides=overrides)),
+    )
+    chex.assert_trees_all_equal(after["encoder"], before["encoder"])
+    assert 0 < np.abs(after["pointer"]["kernel"] - before["pointer"]["kernel"]).max() < 0.05
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_before_it_is_saved(config, tmp_path):
+    with pytest.raises(InputError, match="not finite at step 2"):
+        jaxdial.train(
+            config, out=tmp_path, overrides={"optimizer.learning_rate": 1e30, "train.checkpoint_every": 2}
+        )
+    assert not list(tmp_path.glob("checkpoints/*"))
+
+
+def test_the_schedule_warms_up_then_decays():
+    schedule = make_schedule(settings.Optimizer(warmup=0.25), 8)
+    assert [float(schedule(n)) for n in range(8)] == pytest.approx([1 / 3, 2 / 3, *np.arange(6, 0, -1) / 6])
+    assert make_schedule(settings.Optimizer(), 1)(0) == 1

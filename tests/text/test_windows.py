@@ -1,0 +1,20 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxdial.text.windows import cut_windows
+
+
+@given(st.integers(0, 400), st.integers(1, 50), st.data())
+def test_every_token_lands_in_a_window_and_is_owned_once(length, size, data):
+    overlap = data.draw(st.integers(0, size - 1))
+    longest = data.draw(st.integers(1, overlap + 1))
+    windows = cut_windows(length, size, overlap, longest)
+
+    assert [token for w in windows for token in range(w.own_start, w.own_stop)] == list(range(length))
+    for window in windows:
+        assert window.start <= window.own_start <= window.own_stop <= window.stop <= window.start + size
+        assert min(window.own_stop - 1 + longest, length) <= window.stop, "an owned span is cut off"
+
+
+def test_ownership_changes_in_the_middle_of_the_overlap():
+    assert cut_windows(16, 10, 4, 2) == [(0, 10, 0, 8), (6, 16, 8, 16)]
