@@ -1,6 +1,5 @@
 """The Python API. The command line is a thin layer over it."""
 
-import hashlib
 import os
 import tempfile
 import time
@@ -18,9 +17,9 @@ from jaxdial.engine.model import Model
 from jaxdial.engine.params import abstract_params, initial_params
 from jaxdial.engine.runs import Run, copy_files
 from jaxdial.engine.sources import Data, Source, open_source
-from jaxdial.engine.task import AnyTask, Task
+from jaxdial.engine.task import AnyTask, Task, official_ids
 from jaxdial.errors import InputError
-from jaxdial.records import as_path, read_bytes, write_json
+from jaxdial.records import as_path, write_json
 
 type Address = str | os.PathLike[str]
 type Overrides = Mapping[str, Any] | None
@@ -144,8 +143,9 @@ def _restore(kind: type[Task], config: Config, run: Run) -> AnyTask:
 def _check_replaceable(predictions: Address, source: Source) -> None:
     """Finds out before the work is done, and keeps a slip of the keyboard from destroying the data."""
     target = as_path(predictions)
-    if target.is_dir():
-        raise InputError(f"{predictions}: is a folder; name a file for the predictions")
-    if target.exists() and hashlib.sha256(read_bytes(target)).hexdigest() == source.sha256:
+    official_ids(example.id for example in source.examples)
+    if target.is_dir() or (Path(target).exists() and not Path(target).is_file()):
+        raise InputError(f"{predictions}: is not a regular file; name one for the predictions")
+    if target in map(as_path, source.files):
         raise InputError(f"{predictions}: is the data set itself; name another file for the predictions")
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -32,15 +32,28 @@ type Text = Annotated[str, pydantic.Field(max_length=MAX_TEXT_CHARACTERS)]
 type FilledText = Annotated[Text, pydantic.AfterValidator(_not_blank)]
 
 
+def filesystem_of(address: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system that holds `address`, and its path there."""
+    try:
+        return fsspec.url_to_fs(os.fspath(address))
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{address}: cannot be reached ({error})") from None
+
+
 def as_path(address: str | os.PathLike[str]) -> epath.Path:
     """An absolute local path, or a remote one such as gs://bucket/name."""
     name = os.fspath(address)
-    return epath.Path(name if "://" in name else Path(name).expanduser().absolute())
+    if "://" not in name:
+        return epath.Path(Path(name).expanduser().resolve())
+    if not name.startswith("gs://"):
+        raise InputError(f"{name}: should be a local path or a gs:// address")
+    filesystem_of(name)
+    return epath.Path(name)
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The content of a local or remote file, decompressed if its name says so."""
-    filesystem, name = fsspec.url_to_fs(os.fspath(path))
+    filesystem, name = filesystem_of(path)
     content = bytearray()
     try:
         with filesystem.open(name, "rb", compression="infer") as file:

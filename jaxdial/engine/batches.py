@@ -7,7 +7,7 @@ only decides how many of them share a call, which changes no result.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import batched, chain
+from itertools import batched
 from typing import Any, Protocol
 
 import numpy as np
@@ -42,12 +42,12 @@ class Pack[G: Group]:
     def sequences(self) -> list[Tokens]:
         return [sequence for group in self.groups for sequence in group.sequences]
 
-    def spread(self, values: Iterable[Any], dtype: DTypeLike = np.int32) -> np.ndarray:
+    def spread(self, values: Iterable[Any], dtype: DTypeLike = np.int32, *features: int) -> np.ndarray:
         """Lays out a value, or one for each token, for each sequence. Padding gets 0."""
-        flat = np.zeros(np.prod(self.shape), dtype)
+        flat = np.zeros((np.prod(self.shape), *features), dtype)
         for offset, sequence, value in zip(self.offsets, self.sequences, values, strict=True):
             flat[offset : offset + len(sequence.ids)] = value
-        return flat.reshape(self.shape)
+        return flat.reshape(*self.shape, *features)
 
     def tokens(self) -> Arrays:
         """An encoder's inputs. Sequence i is segment i + 1."""
@@ -63,27 +63,26 @@ def most_sequences(rows: int) -> int:
     return rows * _SEQUENCES_PER_ROW
 
 
-def plan_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
-    """Groups of one sequence share packs. A larger group gets a pack of its own, as tall as it needs."""
-    single = [group for group in groups if len(group.sequences) == 1]
-    rows = _rows([group.sequences[0] for group in single], row_length)
+def shared_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
+    """Packs of two rows, for groups of one sequence each."""
+    sequences = [only for (only,) in (group.sequences for group in groups)]
+    rows = _rows(sequences, row_length)
+    if len(rows) == 1:  # One short request need not pay for a full row.
+        row_length = min(row_length, bucket(sum(len(sequence.ids) for sequence in sequences), _SHORTEST_ROW))
     packs = []
     for some in batched(rows, _ROWS_PER_PACK):
-        members = [single[index] for index in chain(*some)]
-        lengths = [[len(single[index].sequences[0].ids) for index in row] for row in some]
-        length = row_length
-        if len(groups) == len(members) and len(some) == 1:  # One short request need not pay for a full row.
-            length = min(row_length, bucket(sum(lengths[0]), _SHORTEST_ROW))
-        packs.append(Pack(members, (len(some), length), _offsets(lengths, length)))
+        offsets = _offsets(sequences, some, row_length)
+        packs.append(Pack([groups[index] for index in offsets], (len(some), row_length), [*offsets.values()]))
+    return packs
 
+
+def own_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
+    """A pack for each group, as tall as it needs. Packs of like height come together, to share calls."""
+    packs = []
     for group in groups:
-        if len(group.sequences) > 1:
-            rows = _rows(group.sequences, row_length)
-            lengths = [[len(group.sequences[index].ids) for index in row] for row in rows]
-            offsets = [
-                offset for _, offset in sorted(zip(chain(*rows), _offsets(lengths, row_length), strict=True))
-            ]
-            packs.append(Pack([group], (bucket(len(rows)), row_length), offsets))
+        rows = _rows(group.sequences, row_length)
+        offsets = _offsets(group.sequences, rows, row_length)
+        packs.append(Pack([group], (bucket(len(rows)), row_length), [offsets[i] for i in sorted(offsets)]))
     return sorted(packs, key=lambda pack: pack.shape, reverse=True)
 
 
@@ -92,13 +91,25 @@ def _rows(sequences: Sequence[Tokens], row_length: int) -> list[list[int]]:
     return fill_rows([max(least, len(sequence.ids)) for sequence in sequences], row_length)
 
 
-def _offsets(rows: Sequence[Sequence[int]], length: int) -> list[int]:
-    return [
-        number * length + sum(row[:index]) for number, row in enumerate(rows) for index in range(len(row))
-    ]
+def _offsets(sequences: Sequence[Tokens], rows: Sequence[Sequence[int]], row_length: int) -> dict[int, int]:
+    offsets = {}
+    for number, row in enumerate(rows):
+        offset = number * row_length
+        for index in row:
+            offsets[index] = offset
+            offset += len(sequences[index].ids)
+    return offsets
 
 
-def stack_calls(packs: Sequence[Arrays], devices: int, packs_per_device: int) -> Iterator[Arrays]:
+def padded(values: Any, *shape: int, dtype: DTypeLike = np.int32) -> np.ndarray:
+    """`values` with zeros after them on each axis, up to `shape`."""
+    given = np.asarray(values, dtype)
+    array = np.zeros(shape, dtype)
+    array[tuple(map(slice, given.shape))] = given
+    return array
+
+
+def stack_calls(packs: Iterable[Arrays], devices: int, packs_per_device: int) -> Iterator[Arrays]:
     """Stacks packs in order along a new axis that `devices` divides, padding every axis with zeros."""
     for some in batched(packs, devices * packs_per_device):
         each = -(-len(some) // devices)

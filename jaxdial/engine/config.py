@@ -79,6 +79,7 @@ class Config(Section, frozen=True):
     seed: int = Field(default=0, ge=0, lt=2**31)
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "xla", "splash"] = "auto"
+    cache_megabytes: PositiveInt = 256
     init_from: str | None = None
     data: Data = Data()
     train: Train = Train()

@@ -21,9 +21,9 @@ _LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 def evaluate(model: Model, source: Source) -> tuple[Metrics, list[Result]]:
     """The rate runs from tokenising through decoding. Compiling is reported beside it."""
     examples = list(source.examples)
-    compiled_before, began = model.compile_seconds, time.perf_counter()
+    compiled_before, began = model.caller.compile_seconds, time.perf_counter()
     results = model.predict(examples, "eval")
-    compile_seconds = model.compile_seconds - compiled_before
+    compile_seconds = model.caller.compile_seconds - compiled_before
     seconds = time.perf_counter() - began - compile_seconds
     metrics = {
         **model.task.score(examples, results),

@@ -21,7 +21,8 @@ def make_schedule(settings: config.Optimizer, steps: int) -> optax.Schedule:
     return optax.join_schedules([optax.linear_schedule(1 / (warmup + 1), 1.0, warmup), after], [warmup])
 
 
-def make_optimizer(settings: config.Optimizer, steps: int, params: Params) -> optax.GradientTransformation:
+def peak_rates(settings: config.Optimizer, params: Params) -> Params:
+    """Each parameter's learning rate."""
     names = jax.tree.map_with_path(lambda path, _: path_name(path), params)
     for pattern in settings.rates:
         if not any(regex.search(pattern, name) for name in jax.tree.leaves(names)):
@@ -31,10 +32,15 @@ def make_optimizer(settings: config.Optimizer, steps: int, params: Params) -> op
         matches = (rate for pattern, rate in settings.rates.items() if regex.search(pattern, name))
         return next(matches, settings.learning_rate)
 
+    return jax.tree.map(rate, names)
+
+
+def make_optimizer(settings: config.Optimizer, steps: int, params: Params) -> optax.GradientTransformation:
+    rates = peak_rates(settings, params)
     return optax.chain(
         optax.clip_by_global_norm(settings.clip_norm),
         optax.scale_by_adam(),
         optax.add_decayed_weights(settings.weight_decay, jax.tree.map(lambda x: x.ndim > 1, params)),
         optax.scale_by_schedule(make_schedule(settings, steps)),
-        optax.stateless(lambda updates, _: jax.tree.map(lambda x, name: -rate(name) * x, updates, names)),
+        optax.stateless(lambda updates, _: jax.tree.map(lambda x, rate: -rate * x, updates, rates)),
     )

@@ -6,15 +6,18 @@ Each window is `[CLS] query [SEP] part of the text [SEP]`, and pointing at `[CLS
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
+from jaxdial.backbones.hub import Params
 from jaxdial.backbones.tokenizer import Tokenized, Tokenizer, Tokens
-from jaxdial.engine.batches import Arrays, Pack, most_sequences
+from jaxdial.engine.batches import Arrays, Pack, most_sequences, padded
 from jaxdial.nn import BestSpans, best_spans, segment_log_softmax
+from jaxdial.text.packing import bucket
 from jaxdial.text.windows import Window, cut_windows
 
 
@@ -48,6 +51,7 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Pointing:
+    module: nn.Module
     tokenizer: Tokenizer
     length: int
     overlap: int
@@ -87,9 +91,7 @@ class Pointing:
         arrays = pack.tokens() | {"can_start": pack.spread(starts, bool), "can_end": pack.spread(ends, bool)}
 
         def by_window(values: Iterable[int]) -> np.ndarray:
-            return np.pad(
-                np.fromiter(values, np.int32), (0, most_sequences(pack.shape[0]) - len(pack.groups))
-            )
+            return padded(list(values), most_sequences(pack.shape[0]))
 
         arrays["real"] = by_window(1 for _ in pack.groups) > 0
         arrays["null"] = by_window(pack.offsets)
@@ -98,11 +100,17 @@ class Pointing:
             return arrays | {"start": by_window(targets[:, 0]), "end": by_window(targets[:, 1])}
         # Only this array's length matters: it tells the device how many spans to keep.
         top_k = max(excerpt.top_k for excerpt in pack.groups)
-        return arrays | {"ranks": np.zeros(next(k for k in (1, 20, 100, top_k) if k >= top_k), bool)}
+        return arrays | {"ranks": np.zeros(1 if top_k == 1 else bucket(top_k, 20), bool)}
 
-    @staticmethod
-    def loss(logits: tuple[Array, Array], pack: Arrays) -> dict[str, Array]:
+    def init(self, key: PRNGKeyArray) -> Params:
+        return self.module.init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+
+    def _logits(self, params: Params, pack: Arrays, **options: Any) -> Any:
+        return self.module.apply({"params": params}, pack["ids"], pack["segments"], pack["types"], **options)
+
+    def loss(self, params: Params, pack: Arrays, key: PRNGKeyArray) -> dict[str, Array]:
         """The mean of the start's and the end's cross-entropy, summed over windows."""
+        logits = self._logits(params, pack, train=True, rngs={"dropout": key})
         segments, real = pack["segments"].reshape(-1), pack["real"]
         is_null = jnp.zeros(len(segments), bool).at[pack["null"]].max(real)
 
@@ -116,9 +124,9 @@ class Pointing:
             "count": real.sum(),
         }
 
-    def predict(self, logits: tuple[Array, Array], pack: Arrays) -> tuple[BestSpans, Array]:
+    def predict(self, params: Params, pack: Arrays) -> tuple[BestSpans, Array]:
         """Each window's best spans, and its logit for "not here"."""
-        start, end = (side.reshape(-1) for side in logits)
+        start, end = (side.reshape(-1) for side in self._logits(params, pack))
         spans = best_spans(
             jnp.where(pack["can_start"].reshape(-1), start, -jnp.inf),
             jnp.where(pack["can_end"].reshape(-1), end, -jnp.inf),

@@ -3,20 +3,19 @@
 import hashlib
 import io
 import os
+import posixpath
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import fsspec
-import grain
 import numpy as np
 import platformdirs
 import regex
 
 from jaxdial.engine.task import AnyTask, Purpose, Task
 from jaxdial.errors import InputError
-from jaxdial.records import json_lines, read_bytes
+from jaxdial.records import filesystem_of, json_lines, read_bytes
 
 type Data = str | os.PathLike[str] | Iterable[Any]
 
@@ -32,6 +31,7 @@ class Source:
     name: str
     split: str
     sha256: str
+    files: Sequence[str] = ()
 
     def check(self, task: AnyTask) -> None:
         """Shows the task an even sample, so that it can refuse data that it cannot read."""
@@ -67,22 +67,23 @@ def _open_file(task: type[Task], name: str, purpose: Purpose) -> Source:
     share = _SHARE.search(name)
     name = _SHARE.sub("", name)
     path = _locate(name)
-    content = read_bytes(path)
     if ".jsonl" in Path(name.lower()).suffixes:
-        examples = [task.parse(*line, purpose) for line in json_lines(io.BytesIO(content), path)]
+        examples = [task.parse(*line, purpose) for line in json_lines(io.BytesIO(read_bytes(path)), path)]
+        files = [path]
     else:
-        examples = task.read(path, purpose)
+        examples, files = task.read(path, purpose), [path, *task.companions(path)]
     if share:
         topics = list(dict.fromkeys(map(task.topic, examples)))
         first, stop = (len(topics) * int(percent) // 100 for percent in (share[1] or 0, share[2] or 100))
         kept = set(topics[first:stop])
         examples = [example for example in examples if task.topic(example) in kept]
-    return Source(examples, name, share[0] if share else "all", hashlib.sha256(content).hexdigest())
+    sha256 = hashlib.sha256(b"".join(map(read_bytes, files))).hexdigest()
+    return Source(examples, name, share[0] if share else "all", sha256, files)
 
 
 def _locate(name: str) -> str:
-    for path in (name, name if "://" in name else os.path.join(data_folder(), name)):  # noqa: PTH118
-        filesystem, inner = fsspec.url_to_fs(path)
+    for path in (name, name if "://" in name else posixpath.join(data_folder(), name)):
+        filesystem, inner = filesystem_of(path)
         if filesystem.exists(inner):
             return path
     relative = "://" not in name and not Path(name).expanduser().is_absolute()
@@ -92,6 +93,7 @@ def _locate(name: str) -> str:
 
 def _open_tfds(task: type[Task], name: str, purpose: Purpose) -> Source:
     """`tfds:NAME` or `tfds:NAME@SPLIT`. Records are read and checked when they are needed."""
+    import grain
     import tensorflow_datasets as tfds
 
     dataset, _, split = name.removeprefix("tfds:").partition("@")

@@ -15,7 +15,7 @@ from jaxdial.backbones.hub import Params
 from jaxdial.engine import runtime
 from jaxdial.engine.batches import Arrays, stack_calls
 from jaxdial.engine.mesh import place_call, replicated, shardings, with_shardings
-from jaxdial.engine.optimizer import make_optimizer
+from jaxdial.engine.optimizer import make_optimizer, peak_rates
 from jaxdial.engine.params import abstract_params
 from jaxdial.engine.task import AnyTask
 
@@ -68,6 +68,10 @@ class Stepper:
         step_key = jax.random.fold_in(jax.random.key(self._task.config.seed), step)
 
         def total_loss(params: Params) -> tuple[Array, Report]:
+            # A frozen parameter needs no backward pass, and must not count toward clipping.
+            rates = peak_rates(self._task.config.optimizer, params)
+            params = jax.tree.map(lambda x, rate: x if rate else jax.lax.stop_gradient(x), params, rates)
+
             def of_pack(pack: Arrays) -> Report:
                 return self._task.loss(params, pack, jax.random.fold_in(step_key, pack["number"]))
 

@@ -1,16 +1,17 @@
 """What the engine asks of a task."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-import flax.linen as nn
+import numpy as np
 from jax.sharding import PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdial.backbones.hub import Params
-from jaxdial.engine.batches import Arrays, Group, Pack
+from jaxdial.engine.batches import Arrays, Group, Pack, shared_packs
 from jaxdial.engine.config import Config
 from jaxdial.errors import InputError
 
@@ -31,7 +32,7 @@ class Task[C: Config, Example, G: Group](ABC):
     sharding: ClassVar[Sequence[tuple[str, PartitionSpec]]] = ()
 
     config: C
-    module: nn.Module
+    module: Any  # A flax.linen.Module. Typed as one, each `apply` would seem to return its variables too.
     row_length: int
 
     # Files to examples
@@ -40,6 +41,11 @@ class Task[C: Config, Example, G: Group](ABC):
     @abstractmethod
     def read(path: str, purpose: Purpose) -> list[Example]:
         """Reads a data set in its publisher's format."""
+
+    @staticmethod
+    def companions(path: str) -> list[str]:
+        """The other files that `read` opens, for the checksum."""
+        return []
 
     @staticmethod
     @abstractmethod
@@ -76,9 +82,22 @@ class Task[C: Config, Example, G: Group](ABC):
     def check(self, examples: Sequence[Example], place: str) -> None:
         """Refuses examples that this model cannot read."""
 
+    def units(self, examples: Sequence[Example]) -> Sequence[Sequence[Example]]:
+        """What training shuffles and `train.batch_size` counts: by default, single examples."""
+        import grain
+
+        return grain.MapDataset.source(examples).map(lambda example: [example])
+
     @abstractmethod
     def encode(self, examples: Sequence[Example], train: bool) -> list[G]:
         """Tokenises. Labels are looked at only when `train` is set."""
+
+    def sample(self, groups: list[G], rng: np.random.Generator) -> list[G]:
+        """What a training step keeps of its groups: by default, all."""
+        return groups
+
+    def pack(self, groups: Sequence[G]) -> list[Pack[G]]:
+        return shared_packs(groups, self.row_length)
 
     @abstractmethod
     def collate(self, pack: Pack[G]) -> Arrays:
@@ -111,6 +130,26 @@ class Task[C: Config, Example, G: Group](ABC):
     @abstractmethod
     def official(self, examples: Sequence[Example], results: Sequence[Result]) -> Any:
         """The JSON value that the data set's own scorer reads."""
+
+
+class EncodesApart(ABC):
+    """For a task whose sequences each pass through the encoder alone, so that their states can be kept.
+
+    In prediction the engine encodes each distinct sequence once, and `predict` finds `pack["states"]`.
+    """
+
+    @abstractmethod
+    def states(self, params: Params, tokens: Arrays) -> Array:
+        """The encoder's states, [rows, length, width]."""
+
+
+def official_ids(ids: Iterable[Any]) -> list[str]:
+    """The ids for a predictions file. An example without one is known by its position."""
+    names = [str(position if id_ is None else id_) for position, id_ in enumerate(ids)]
+    repeated, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} examples have the id {repeated!r}, and a predictions file needs each once")
+    return names
 
 
 type AnyTask = Task[Any, Any, Any]

@@ -106,7 +106,8 @@ class Trainer:
         name = self.task.main_score if self.eval_data else "best_step"
         if self.eval_data:
             logger.info("Step %d: %s %.2f", metrics["best_step"], name, metrics[name])
-        return not best or metrics[name] > best[name]
+        # A resumed run repeats some steps, and the verdict on those stands.
+        return not best or (metrics["best_step"] > best["best_step"] and metrics[name] > best[name])
 
 
 @contextmanager

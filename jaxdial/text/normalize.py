@@ -38,3 +38,17 @@ def compose(text: str) -> Composed:
         pieces.append(nfc(grapheme.group()))
         sources += [grapheme.span()] * len(pieces[-1])
     return Composed("".join(pieces), np.array(sources))
+
+
+def locate(part: str, text: str, start: int | None = None) -> tuple[int, int] | None:
+    """Where `part` is in `text`, less its outer white space: at `start` if that is given, or else first.
+
+    A file that was decomposed after it was labelled keeps its old offsets, so those count too.
+    """
+    for composed, wanted in ((Composed(text, None), part), (compose(text), nfc(part))):
+        at = composed.text.find(wanted) if start is None else start
+        if at >= 0 and wanted.strip() and composed.text.startswith(wanted, at):
+            trimmed = [at + len(wanted) - len(wanted.lstrip()), at + len(wanted.rstrip())]
+            first, last = composed.to_original(np.array([trimmed]))[0].tolist()
+            return first, last
+    return None

@@ -1,5 +1,7 @@
 """Overlapping windows over a long run of tokens."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -27,3 +29,18 @@ def cut_windows(length: int, size: int, overlap: int, longest_span: int) -> list
         Window(start, min(start + size, length), handovers[index], handovers[index + 1])
         for index, start in enumerate(starts)
     ]
+
+
+def cut_between(lengths: Iterable[int], size: int) -> list[slice]:
+    """Cuts spans of these token counts, laid end to end, into runs of at most `size` tokens.
+
+    A span is cut in two only if it is longer than a run.
+    """
+    cuts, reached = [0], 0
+    for length in lengths:
+        if reached + length - cuts[-1] > size and length <= size:
+            cuts.append(reached)
+        reached += length
+        while reached - cuts[-1] > size:
+            cuts.append(cuts[-1] + size)
+    return [slice(start, stop) for start, stop in pairwise([*cuts, reached])]

@@ -34,11 +34,17 @@ def test_train_eval_and_export(config, tmp_path, capsys):
     assert (tmp_path / "hub/model.safetensors").exists()
 
 
-def test_errors_are_one_line(run, files):
+def test_errors_are_one_line(run, files, tmp_path):
     assert invoke("train", "absent.toml") == "error: absent.toml: cannot be read (No such file or directory)"
     assert invoke("eval", run, "--set", "seed") == "error: --set seed: should be KEY=VALUE"
     assert "nothing to evaluate on" in invoke("eval", files / "encoder")
     assert "is the data set itself" in invoke("eval", run, "--predictions", files / "dev.json")
+    assert "is not a regular file" in invoke("eval", run, "--predictions", files)
+    assert "cannot be reached" in invoke("eval", run, "--data", "nowhere://dev.json")
+    twice = toy.write_squad(tmp_path / "twice.json", toy.questions(1) * 2)
+    assert "2 examples have the id 'q0'" in invoke(
+        "eval", run, "--data", twice, "--predictions", tmp_path / "p"
+    )
 
 
 @pytest.mark.parametrize("script", ["train", "eval"])

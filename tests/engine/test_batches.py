@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxdial.backbones.tokenizer import Tokens
-from jaxdial.engine.batches import most_sequences, plan_packs, stack_calls
+from jaxdial.engine.batches import most_sequences, own_packs, shared_packs, stack_calls
 
 LENGTHS = st.integers(1, 100) | st.just(1)
 
@@ -16,7 +16,8 @@ def test_each_group_is_laid_out_whole_and_once(lengths):
         SimpleNamespace(number=number, sequences=[Tokens(np.arange(n) + number, np.zeros(n)) for n in group])
         for number, group in enumerate(lengths)
     ]
-    packs = plan_packs(groups, 100)
+    single = [group for group in groups if len(group.sequences) == 1]
+    packs = shared_packs(single, 100) + own_packs([x for x in groups if len(x.sequences) > 1], 100)
     assert sorted(group.number for pack in packs for group in pack.groups) == list(range(len(groups)))
     for pack in packs:
         arrays = pack.tokens()

@@ -9,7 +9,7 @@ import pytest
 
 import jaxdial
 from jaxdial.engine import model, runtime
-from jaxdial.engine.batches import plan_packs
+from jaxdial.engine.batches import shared_packs
 from tests import toy
 
 
@@ -43,7 +43,7 @@ def test_packed_neighbours_change_no_prediction(reader):
 def test_garbage_in_padding_or_a_neighbour_changes_nothing(reader, train):
     task = reader.task
     record = {"question": "what?", "context": "the fox is red", "answers": ["red"]}
-    (pack,) = plan_packs(task.encode([task.parse(record, "", "train")] * 3, train), task.row_length)
+    (pack,) = shared_packs(task.encode([task.parse(record, "", "train")] * 3, train), task.row_length)
     clean = task.collate(pack)
     clean["real"][1:] = False
     garbage = np.random.default_rng(0).integers(5, 50, pack.shape)

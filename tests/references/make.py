@@ -46,6 +46,26 @@ def reader(model_type):
     save_file(gradients, HERE / model_type / "gradients.safetensors")
 
 
+def bigru():
+    torch.manual_seed(0)
+    gru, lengths = torch.nn.GRU(5, 4, batch_first=True, bidirectional=True), torch.tensor([7, 4, 1])
+    x, weights = torch.randn(3, 7, 5, requires_grad=True), torch.randn(3, 7, 8)
+    packed, final = gru(torch.nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))
+    states, _ = torch.nn.utils.rnn.pad_packed_sequence(packed, batch_first=True)
+    (states * weights).sum().backward()
+    tensors = {
+        "x": x,
+        "lengths": lengths,
+        "weights": weights,
+        "states": states,
+        "final": final,
+        "d_x": x.grad,
+    }
+    tensors |= dict(gru.named_parameters())
+    save_file({name: x.detach().contiguous() for name, x in tensors.items()}, HERE / "bigru.safetensors")
+
+
 if __name__ == "__main__":
+    bigru()
     for name in ("bert", "roberta", "xlm-roberta"):
         reader(name)

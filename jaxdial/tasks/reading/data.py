@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from jaxdial.engine.task import Purpose
 from jaxdial.errors import InputError
 from jaxdial.records import FilledText, Text, read_json, validate
+from jaxdial.text.normalize import locate
 
 MAX_TOP_K = 1000
 
@@ -107,8 +108,7 @@ def _question(labelled: _Labelled, context: str, title: str, place: str, purpose
 
 
 def _locate(answer: _Answer, context: str, place: str) -> tuple[int, int]:
-    start = context.find(answer.text) if answer.answer_start is None else answer.answer_start
-    if start < 0 or not context.startswith(answer.text, start):
-        where = "in the context" if answer.answer_start is None else f"at its answer_start, {start}"
-        raise InputError(f"{place}: the answer {answer.text[:60]!r} is not {where}")
-    return start, start + len(answer.text)
+    if span := locate(answer.text, context, answer.answer_start):
+        return span
+    where = "in the context" if answer.answer_start is None else f"at its answer_start, {answer.answer_start}"
+    raise InputError(f"{place}: the answer {answer.text[:60]!r} is not {where}")

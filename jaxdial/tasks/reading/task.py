@@ -1,12 +1,10 @@
 """The transformer reader as a task."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
@@ -16,8 +14,7 @@ from jaxdial.engine import runtime
 from jaxdial.engine.batches import Arrays, Pack
 from jaxdial.engine.encoders import Backbone
 from jaxdial.engine.pointing import Excerpt, Findings, Pointing, Span, gather
-from jaxdial.engine.task import Result, Task
-from jaxdial.errors import InputError
+from jaxdial.engine.task import Result, Task, official_ids
 from jaxdial.records import read_json, write_json
 from jaxdial.tasks.reading.config import ReadingConfig
 from jaxdial.tasks.reading.data import Question, parse_question, read_squad
@@ -38,6 +35,7 @@ class Reading(Task[ReadingConfig, Question, Excerpt]):
         self.module = SpanReader(backbone.config, runtime.compute_dtype(config.precision), config.attention)
         self.row_length = min(config.windows.length, backbone.config.max_length)
         self._pointing = Pointing(
+            self.module,
             backbone.tokenizer,
             self.row_length,
             config.windows.overlap,
@@ -88,18 +86,13 @@ class Reading(Task[ReadingConfig, Question, Excerpt]):
         return self._pointing.collate(pack)
 
     def init(self, key: PRNGKeyArray) -> Params:
-        return self.module.init(key, jnp.zeros((1, 1), jnp.int32))["params"]
+        return self._pointing.init(key)
 
     def loss(self, params: Params, pack: Arrays, key: PRNGKeyArray) -> dict[str, Array]:
-        return self._pointing.loss(self._logits(params, pack, key), pack)
+        return self._pointing.loss(params, pack, key)
 
     def predict(self, params: Params, pack: Arrays) -> Any:
-        return self._pointing.predict(self._logits(params, pack), pack)
-
-    def _logits(self, params: Params, pack: Arrays, key: PRNGKeyArray | None = None) -> Any:
-        inputs = pack["ids"], pack["segments"], pack["types"]
-        rngs = {} if key is None else {"dropout": key}
-        return self.module.apply({"params": params}, *inputs, train=key is not None, rngs=rngs)
+        return self._pointing.predict(params, pack)
 
     def decode(
         self, examples: Sequence[Question], outputs: Iterable[tuple[Pack[Excerpt], Any]]
@@ -146,10 +139,5 @@ class Reading(Task[ReadingConfig, Question, Excerpt]):
         return "korquad" if 2 * korean > len(examples) else "squad"
 
     def official(self, examples: Sequence[Question], results: Sequence[Result]) -> dict[str, str]:
-        ids = [str(index if example.id is None else example.id) for index, example in enumerate(examples)]
-        repeated, count = Counter(ids).most_common(1)[0]
-        if count > 1:
-            raise InputError(
-                f"{count} questions have the id {repeated!r}, and a predictions file needs each once"
-            )
+        ids = official_ids(example.id for example in examples)
         return {id_: result["answer"] for id_, result in zip(ids, results, strict=True)}

@@ -7,7 +7,7 @@ import pytest
 
 import jaxdial
 from jaxdial import InputError
-from jaxdial.engine.batches import plan_packs
+from jaxdial.engine.batches import shared_packs
 from jaxdial.engine.sources import open_source
 from jaxdial.tasks.reading import Reading
 from tests import toy
@@ -130,7 +130,7 @@ def test_the_loss_is_the_cross_entropy_over_the_context_and_no_answer(files):
         sides = model.module.apply({"params": model.params}, tokens.ids[None], types=tokens.types[None])
         for side, target in zip(np.array(sides)[:, 0], targets, strict=True):
             expected -= jax.nn.log_softmax(np.r_[side[0], side[excerpt.shift : -1]])[target] / 2
-    (pack,) = plan_packs(found, 64)
+    (pack,) = shared_packs(found, 64)
     sums = jax.jit(model.task.loss)(model.params, model.task.collate(pack), jax.random.key(0))
     assert (float(sums["loss"]), int(sums["count"])) == (pytest.approx(float(expected), abs=1e-5), 2)
 
@@ -139,7 +139,7 @@ def test_the_loss_is_the_cross_entropy_over_the_context_and_no_answer(files):
 def test_labels_change_no_input(untrained, train):
     def inputs(answers):
         example = Reading.parse({"question": "what?", "context": LONG, "answers": answers}, "", "train")
-        packs = map(untrained.task.collate, plan_packs(untrained.task.encode([example], train), 32))
+        packs = map(untrained.task.collate, shared_packs(untrained.task.encode([example], train), 32))
         return [{name: x for name, x in pack.items() if name not in ("start", "end")} for pack in packs]
 
     chex.assert_trees_all_equal(inputs(["red"]), inputs(["rained all"]), inputs([]))

@@ -1,0 +1,89 @@
+"""A document-sharing run beside a PyTorch token-span baseline; single turns; and long documents.
+
+The baseline has the run's encoder under an untrained head, which costs what a trained one would.
+"""
+
+import random
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import typer
+from peer import Peer, compare
+
+import jaxdial
+from jaxdial.engine.sources import open_source
+from jaxdial.tasks.selection import Selection
+from jaxdial.tasks.selection.data import Turn
+
+DEV = "doc2dial-small/doc2dial_dial_validation.json"
+HISTORY_WORDS = 70  # About the 96 tokens that our own baselines read.
+
+
+def forget(model: jaxdial.Model) -> None:
+    model.cache.clear()
+    model.task.documents.clear()
+
+
+def seconds(model: jaxdial.Model, turn: Turn, document: str | list[str]) -> float:
+    began = time.perf_counter()
+    model(history=[{"role": said.role, "text": said.text} for said in turn.history], document=document)
+    return time.perf_counter() - began
+
+
+def beside_pytorch(model: jaxdial.Model, turns: list[Turn], rounds: int, peer_examples: int) -> None:
+    def pair(turn: Turn) -> tuple[str, str]:
+        history = " ".join(f"{said.role}: {said.text}" for said in reversed(turn.history))
+        return " ".join(history.split()[:HISTORY_WORDS]), turn.document.text
+
+    def ours() -> float:
+        forget(model)
+        return jaxdial.evaluate(model, DEV)["examples_per_second"]
+
+    # The baseline shares nothing between examples, so an even sample by length gives its rate.
+    step = len(turns) // peer_examples
+    pairs = sorted(map(pair, turns), key=lambda both: len("".join(both)))[step // 2 :: step]
+    peer = Peer(model.config.model.encoder, length=384, overlap=128, longest=100, allow_none=False)
+    peer.tune(pairs[::8], [2, 4, 8, 16])
+    ours()
+    compare("eval", rounds, jaxdial=ours, pytorch=lambda: len(pairs) / peer.run(pairs)[0])
+
+
+def single_turns(model: jaxdial.Model, turns: list[Turn]) -> None:
+    for _ in range(2):  # The first pass compiles.
+        first, later = [], []
+        for before, turn in zip([None, *turns], turns[:120], strict=False):
+            opens = before is None or len(turn.history) <= len(before.history)
+            if opens:
+                forget(model)
+            (first if opens else later).append(1000 * seconds(model, turn, turn.document.span_texts()))
+    print(f"first turn {statistics.median(first):.0f} ms, later turn {statistics.median(later):.0f} ms")
+
+
+def long_document(run: Path, turns: list[Turn], words: int) -> str:
+    """Runs in a process of its own, whose peak memory is then this document's."""
+    vocabulary = " ".join(dict.fromkeys(turn.document.text for turn in turns)).split()
+    rng = random.Random(0)
+    starts = (rng.randrange(len(vocabulary) - 50) for _ in range(words // 50))
+    document = "\n".join(" ".join(vocabulary[start : start + 50]) for start in starts)
+    model = jaxdial.load(run)
+    first = seconds(model, turns[0], document) - model.caller.compile_seconds
+    later = seconds(model, turns[1], document)
+    peak = next(x for x in Path("/proc/self/status").read_text().splitlines() if x.startswith("VmHWM"))
+    mebibytes = int(peak.split()[1]) >> 10
+    return f"{words:,} words: first turn {first:.2f} s, later turn {later:.2f} s, peak {mebibytes} MiB"
+
+
+def main(run: Path, rounds: int = 3, peer_examples: int = 58) -> None:
+    model, turns = jaxdial.load(run, {"precision": "bfloat16"}), open_source(Selection, DEV, "eval").examples
+    beside_pytorch(model, turns, rounds, peer_examples)
+    single_turns(model, turns)
+    for words in (1000, 10_000, 100_000):
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            print(process.submit(long_document, run, turns, words).result())
+
+
+if __name__ == "__main__":
+    typer.run(main)
