@@ -19,7 +19,7 @@ def main(
     questions: int = 400,
     rounds: int = 3,
     seed: int = 0,
-    batch_size: list[int] = (2, 4, 8, 16),
+    batch_size: list[int] = (1, 2, 4, 8, 16),
 ) -> None:
     reader = jaxdial.load(model, {"precision": "bfloat16"})
     examples = random.Random(seed).sample(open_source(type(reader.task), data, "eval").examples, questions)
@@ -28,7 +28,7 @@ def main(
 
     peer = Peer(model, length=384, overlap=128, longest=30, allow_none=True)
     # The middle of the sorted order pads as little as the whole set will.
-    peer.tune(sorted(pairs, key=lambda pair: len(pair[1]))[questions // 2 :][:48], batch_size)
+    peer.tune(sorted(pairs, key=lambda pair: len(pair[1]))[questions // 2 :][:32], batch_size)
     ours, (_, theirs) = reader.batch(records), peer.run(pairs)
     same = sum(result["answer"] == answer for result, answer in zip(ours, theirs, strict=True))
     print(f"{same} of {questions} answers are equal; PyTorch's batch size is {peer.settings['batch_size']}")

@@ -1,26 +1,28 @@
 """From groups of token sequences to packs, and from packs to the arrays of one call.
 
-A pack is a few rows of tokens that hold whole groups. Packs are planned from lengths alone; the hardware
-only decides how many of them share a call, which changes no result.
+A pack is a few rows of tokens that hold whole groups. Packs are planned from lengths alone; the number of
+devices only decides how many of them share a call, which changes no result.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import batched
-from typing import Any, Protocol
+from itertools import batched, groupby
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from jaxdial.backbones.tokenizer import Tokens
-from jaxdial.text.packing import bucket, fill_rows
+from jaxdial.text.packing import Row, bucket, fill_rows
 
 type Arrays = dict[str, Any]
 
 _ROWS_PER_PACK = 2  # What keeps a layer's activations in a CPU's cache.
 _SEQUENCES_PER_ROW = 16
 _SHORTEST_ROW = 64
+_WORTH_VARYING = 256
 
 
 class Group(Protocol):
@@ -63,16 +65,27 @@ def most_sequences(rows: int) -> int:
     return rows * _SEQUENCES_PER_ROW
 
 
-def shared_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
-    """Packs of two rows, for groups of one sequence each."""
+def shared_packs[G: Group](groups: Sequence[G], row_length: int, vary: bool = False) -> list[Pack[G]]:
+    """Packs of two rows' worth of tokens, for groups of one sequence each.
+
+    With `vary`, many groups also get shorter rows. Those are fuller and attend more cheaply, but each
+    length is one more shape to compile.
+    """
     sequences = [only for (only,) in (group.sequences for group in groups)]
-    rows = _rows(sequences, row_length)
+    vary = vary and len(groups) >= _WORTH_VARYING
+    shorter = [row_length * sixths // 6 for sixths in (3, 4, 5) if vary]
+    rows = deque(_rows(sequences, [*shorter, row_length]))
     if len(rows) == 1:  # One short request need not pay for a full row.
-        row_length = min(row_length, bucket(sum(len(sequence.ids) for sequence in sequences), _SHORTEST_ROW))
+        needed = bucket(sum(len(sequence.ids) for sequence in sequences), _SHORTEST_ROW)
+        rows[0] = rows[0]._replace(capacity=min(row_length, needed))
     packs = []
-    for some in batched(rows, _ROWS_PER_PACK):
-        offsets = _offsets(sequences, some, row_length)
-        packs.append(Pack([groups[index] for index in offsets], (len(some), row_length), [*offsets.values()]))
+    while rows:
+        length = rows[0].capacity
+        height = round(_ROWS_PER_PACK * row_length / length)
+        some = [rows.popleft() for _ in range(min(height, len(rows)))]
+        offsets = _offsets(sequences, some, length)
+        shape = height if vary else len(some), length
+        packs.append(Pack([groups[index] for index in offsets], shape, [*offsets.values()]))
     return packs
 
 
@@ -80,22 +93,22 @@ def own_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
     """A pack for each group, as tall as it needs. Packs of like height come together, to share calls."""
     packs = []
     for group in groups:
-        rows = _rows(group.sequences, row_length)
+        rows = _rows(group.sequences, [row_length])
         offsets = _offsets(group.sequences, rows, row_length)
         packs.append(Pack([group], (bucket(len(rows)), row_length), [offsets[i] for i in sorted(offsets)]))
     return sorted(packs, key=lambda pack: pack.shape, reverse=True)
 
 
-def _rows(sequences: Sequence[Tokens], row_length: int) -> list[list[int]]:
-    least = -(-row_length // _SEQUENCES_PER_ROW)
-    return fill_rows([max(least, len(sequence.ids)) for sequence in sequences], row_length)
+def _rows(sequences: Sequence[Tokens], capacities: Sequence[int]) -> list[Row]:
+    least = -(-max(capacities) // _SEQUENCES_PER_ROW)
+    return fill_rows([max(least, len(sequence.ids)) for sequence in sequences], capacities)
 
 
-def _offsets(sequences: Sequence[Tokens], rows: Sequence[Sequence[int]], row_length: int) -> dict[int, int]:
+def _offsets(sequences: Sequence[Tokens], rows: Sequence[Row], row_length: int) -> dict[int, int]:
     offsets = {}
     for number, row in enumerate(rows):
         offset = number * row_length
-        for index in row:
+        for index in row.members:
             offsets[index] = offset
             offset += len(sequences[index].ids)
     return offsets
@@ -109,12 +122,23 @@ def padded(values: Any, *shape: int, dtype: DTypeLike = np.int32) -> np.ndarray:
     return array
 
 
-def stack_calls(packs: Iterable[Arrays], devices: int, packs_per_device: int) -> Iterator[Arrays]:
-    """Stacks packs in order along a new axis that `devices` divides, padding every axis with zeros."""
-    for some in batched(packs, devices * packs_per_device):
-        each = -(-len(some) // devices)
-        count = devices * min(packs_per_device, 1 << (each - 1).bit_length())
-        yield {name: _stack([np.asarray(pack[name]) for pack in some], count) for name in some[0]}
+class Call(NamedTuple):
+    """The arrays of one call. The first `packs` of their leading axis are real, and the rest empty."""
+
+    arrays: Arrays
+    packs: int
+
+
+def stack_calls(packs: Iterable[Arrays], devices: int, packs_per_device: int) -> Iterator[Call]:
+    """Stacks packs in order along a new axis that `devices` divides, padding them with zeros."""
+    # Longer rows would move the tokens that offsets point at.
+    for _, alike in groupby(packs, lambda pack: pack["ids"].shape[1]):
+        for some in batched(alike, devices * packs_per_device):
+            each = -(-len(some) // devices)
+            count = devices * min(packs_per_device, 1 << (each - 1).bit_length())
+            yield Call(
+                {name: _stack([np.asarray(x[name]) for x in some], count) for name in some[0]}, len(some)
+            )
 
 
 def _stack(arrays: Sequence[np.ndarray], count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from jaxdial.backbones.hub import Params
 from jaxdial.engine import runtime
-from jaxdial.engine.batches import Arrays, stack_calls
+from jaxdial.engine.batches import Arrays, Call, stack_calls
 from jaxdial.engine.mesh import place_call, replicated
 
 type Function = Callable[[Params, Arrays], Any]
@@ -30,10 +30,10 @@ class Caller:
 
     def start(self, function: Function, params: Params, packs: Iterable[Arrays]) -> list[Future]:
         calls = list(stack_calls(packs, self._mesh.shape["data"], self._packs_per_device))
-        programs = [self._program(function, params, arrays) for arrays in calls]
+        programs = [self._program(function, params, call.arrays) for call in calls]
         started = [
-            self._workers.submit(self._call, program, params, arrays)
-            for program, arrays in zip(programs, calls, strict=True)
+            self._workers.submit(self._call, program, params, call)
+            for program, call in zip(programs, calls, strict=True)
         ]
         self._in_flight = started[-2:]
         return started
@@ -54,14 +54,15 @@ class Caller:
             self.compile_seconds += time.perf_counter() - began
         return self._programs[key]
 
-    def _call(self, program: Function, params: Params, arrays: Arrays) -> Any:
-        outputs = program(params, place_call(arrays, self._mesh))
+    def _call(self, program: Function, params: Params, call: Call) -> tuple[Any, int]:
+        outputs = program(params, place_call(call.arrays, self._mesh))
         # An accelerator queues its calls; a CPU runs them side by side only if each thread waits for its own.
-        return jax.block_until_ready(outputs) if runtime.on_cpu() else outputs
+        return jax.block_until_ready(outputs) if runtime.on_cpu() else outputs, call.packs
 
 
 def by_pack(calls: Sequence[Future]) -> Iterator[Any]:
-    """Each pack's outputs on the host, in order, followed by those of any empty packs in the last call."""
+    """Each pack's outputs on the host, in order."""
     for call in calls:
-        leaves, structure = jax.tree.flatten(jax.device_get(call.result()))
-        yield from (jax.tree.unflatten(structure, pack) for pack in zip(*leaves, strict=True))
+        outputs, packs = call.result()
+        leaves, structure = jax.tree.flatten(jax.device_get(outputs))
+        yield from (jax.tree.unflatten(structure, [leaf[pack] for leaf in leaves]) for pack in range(packs))

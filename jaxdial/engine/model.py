@@ -98,7 +98,7 @@ class Model:
         try:
             for examples in chain(chunks, [[]]):
                 previous, current = current, self._start(examples, advance) if examples else _Started()
-                outputs = zip(previous.packs, by_pack(previous.calls), strict=False)
+                outputs = zip(previous.packs, by_pack(previous.calls), strict=True)
                 yield from self.task.decode(previous.examples, outputs)
         finally:
             for call in (*previous.calls, *current.calls):
@@ -107,7 +107,7 @@ class Model:
     def _start(self, examples: Sequence[Any], advance: Advance) -> _Started:
         task = self.task
         with self._starting:
-            packs = task.pack(task.encode(examples, train=False))
+            packs = task.pack(task.encode(examples, train=False), train=False)
             arrays = map(task.collate, packs)
             if isinstance(task, EncodesApart):
                 states = self.cache.states(task.states, self._rounded, packs)

@@ -21,7 +21,10 @@ def training_steps(task: AnyTask, examples: Sequence[Any]) -> grain.MapDataset[l
             task.encode(list(chain(*batch)), train=True), np.random.default_rng([seed, step])
         )
         # A pack's number picks its dropout, wherever it is sent.
-        return [task.collate(pack) | {"number": np.int32(n)} for n, pack in enumerate(task.pack(groups))]
+        return [
+            task.collate(pack) | {"number": np.int32(n)}
+            for n, pack in enumerate(task.pack(groups, train=True))
+        ]
 
     shuffled = grain.MapDataset.source(units).shuffle(seed).repeat()
     return shuffled[:count].batch(train.batch_size, batch_fn=list).map_with_index(collate)

@@ -37,7 +37,7 @@ class StateCache:
         new = shared_packs([_Alone((x,)) for key, x in wanted.items() if key not in found], packs[0].shape[1])
         calls = self._caller.start(encode, params, (pack.tokens() for pack in new))
         try:
-            for pack, rows in zip(new, by_pack(calls), strict=False):
+            for pack, rows in zip(new, by_pack(calls), strict=True):
                 flat = rows.reshape(-1, rows.shape[-1])
                 for sequence, offset in zip(pack.sequences, pack.offsets, strict=True):
                     found[_key(sequence)] = states = flat[offset : offset + len(sequence.ids)].copy()

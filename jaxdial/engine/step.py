@@ -54,7 +54,7 @@ class Stepper:
         each = self._task.config.mesh.packs_per_device or (1 if runtime.on_cpu() else _PACKS_PER_ACCELERATOR)
         with jax.set_mesh(self._mesh):
             totals = []
-            for arrays in stack_calls(packs, self._mesh.shape["data"], each):
+            for arrays, _ in stack_calls(packs, self._mesh.shape["data"], each):
                 call = place_call(arrays, self._mesh)
                 self._gradients, sums = self._accumulate(state.params, self._gradients, call, np.int32(step))
                 totals.append(sums)

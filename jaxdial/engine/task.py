@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdial.backbones.hub import Params
+from jaxdial.engine import runtime
 from jaxdial.engine.batches import Arrays, Group, Pack, shared_packs
 from jaxdial.engine.config import Config
 from jaxdial.errors import InputError
@@ -96,8 +97,9 @@ class Task[C: Config, Example, G: Group](ABC):
         """What a training step keeps of its groups: by default, all."""
         return groups
 
-    def pack(self, groups: Sequence[G]) -> list[Pack[G]]:
-        return shared_packs(groups, self.row_length)
+    def pack(self, groups: Sequence[G], train: bool) -> list[Pack[G]]:
+        # An accelerator gains more from large calls than from rows that fit.
+        return shared_packs(groups, self.row_length, vary=not train and runtime.on_cpu())
 
     @abstractmethod
     def collate(self, pack: Pack[G]) -> Arrays:

@@ -15,8 +15,10 @@ from jaxdial.nn.dropout import keep_scale
 
 type Kernel = Literal["auto", "xla", "splash"]
 
+_TOKENS_IN_CACHE = 2048
 
-@partial(jax.jit, static_argnames=("heads", "dtype", "kernel", "dropout"), inline=True)
+
+@partial(jax.jit, static_argnames=("heads", "dtype", "kernel", "dropout"))
 def self_attention(
     query: Float[Array, "rows length width"],
     key: Float[Array, "rows length width"],
@@ -54,9 +56,12 @@ def self_attention(
             raise ValueError("attention dropout needs a dropout_key")
         seed = jax.random.bits(dropout_key)
     seeds = seed + jnp.arange(rows * heads, dtype=jnp.uint32).reshape(rows, heads)
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(lambda row: _heads_in_turn(dropout, *row), (query, key, value, segments, seeds))
-    return jax.vmap(partial(_heads_at_once, dropout))(query, key, value, segments, seeds)
+    inputs = query, key, value, segments, seeds
+    if jax.default_backend() != "cpu":
+        return jax.vmap(partial(_heads_at_once, dropout))(*inputs)
+    if rows * length <= _TOKENS_IN_CACHE:
+        return jax.vmap(partial(_heads_in_turn, dropout))(*inputs)
+    return jax.lax.map(lambda row: _heads_in_turn(dropout, *row), inputs)
 
 
 def _heads_in_turn(dropout: float, q: Array, k: Array, v: Array, segments: Array, seeds: Array) -> Array:

@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
+
+_ATTENTION_PARITY = 2200  # The row length at which attention would cost a base encoder as much as the rest.
 
 
 def bucket(size: int, smallest: int = 1) -> int:
@@ -11,13 +14,19 @@ def bucket(size: int, smallest: int = 1) -> int:
     return -(-multiple // step) * step * smallest
 
 
-def fill_rows(lengths: Sequence[int], capacity: int) -> list[list[int]]:
-    """Assigns the indices of `lengths` to rows that hold at most `capacity` tokens each.
+class Row(NamedTuple):
+    capacity: int
+    members: list[int]
 
-    Each row takes the longest sequence left, then the subset of the others that fills it best.
+
+def fill_rows(lengths: Sequence[int], capacities: Sequence[int]) -> list[Row]:
+    """Assigns the indices of `lengths` to rows, each with one of the `capacities`. Longer rows come first.
+
+    A row takes the longest sequence left, then the subset of the others that fills it best, at the
+    capacity where a token then costs least.
     """
-    if not all(0 < length <= capacity for length in lengths):
-        raise ValueError(f"every length must be between 1 and {capacity}")
+    if not all(0 < length <= max(capacities) for length in lengths):
+        raise ValueError(f"every length must be between 1 and {max(capacities)}")
     waiting: dict[int, list[int]] = defaultdict(list)
     for index in sorted(range(len(lengths)), key=lambda index: (-lengths[index], -index)):
         waiting[lengths[index]].append(index)
@@ -31,9 +40,14 @@ def fill_rows(lengths: Sequence[int], capacity: int) -> list[list[int]]:
     rows = []
     while waiting:
         longest = next(iter(waiting))
-        rows.append([take(longest)])
-        rows[-1] += [take(length) for length in _best_fill(waiting, capacity - longest)]
-    return rows
+        first = take(longest)
+        fills = {size: _best_fill(waiting, size - longest) for size in capacities if size >= longest}
+        costs = {
+            size: size * (_ATTENTION_PARITY + size) / (longest + sum(fill)) for size, fill in fills.items()
+        }
+        capacity = min(costs, key=costs.__getitem__)
+        rows.append(Row(capacity, [first, *map(take, fills[capacity])]))
+    return sorted(rows, key=lambda row: -row.capacity)
 
 
 def _best_fill(waiting: dict[int, list[int]], room: int) -> list[int]:

@@ -28,7 +28,8 @@ def test_each_group_is_laid_out_whole_and_once(lengths):
             assert member.any(axis=1).sum() == 1, "a sequence crosses rows"
 
 
-def test_calls_keep_the_order_and_pad_with_zeros():
-    packs = [{"x": np.full(size, size)} for size in (2, 1, 1, 1, 3)]
-    first, second = (call["x"].tolist() for call in stack_calls(packs, devices=2, packs_per_device=2))
-    assert (first, second) == ([[2, 2], [1, 0], [1, 0], [1, 0]], [[3, 3, 3], [0, 0, 0]])
+def test_calls_keep_the_order_pad_with_zeros_and_never_mix_row_lengths():
+    packs = [{"ids": np.full((rows, length), rows)} for rows, length in [(2, 1), (1, 1), (1, 1), (1, 2)]]
+    first, second = ((x.arrays["ids"].tolist(), x.packs) for x in stack_calls(packs, 2, packs_per_device=2))
+    assert first == ([[[2], [2]], [[1], [0]], [[1], [0]], [[0], [0]]], 3)
+    assert second == ([[[1, 1]], [[0, 0]]], 1)

@@ -94,3 +94,14 @@ def test_auto_precision_follows_the_hardware(monkeypatch, platform, capability, 
     device = SimpleNamespace(platform=platform, compute_capability=capability)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert runtime.compute_dtype("auto") == expected
+
+
+def test_rows_of_varied_lengths_change_no_prediction(run):
+    wide = toy.questions(256, longest=20)
+    varied, plain = (jaxdial.load(run, {"windows.length": 64, "mesh.data": data}) for data in (8, 1))
+    expected = plain.batch(wide[:128]) + plain.batch(wide[128:])
+    packs = varied.task.pack(varied.task.encode([varied.parse(x, "") for x in wide], False), False)
+    assert len({pack.shape for pack in packs}) > 2
+    results = varied.batch(wide)
+    assert spans(results) == spans(expected)
+    assert [r["score"] for r in results] == pytest.approx([r["score"] for r in expected], abs=1e-5)

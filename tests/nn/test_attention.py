@@ -10,7 +10,7 @@ import pytest
 from jaxdial import InputError
 from jaxdial.engine import config
 from jaxdial.engine.mesh import make_mesh
-from jaxdial.nn import fused_attention, keep_scale, self_attention
+from jaxdial.nn import attention, fused_attention, keep_scale, self_attention
 
 HEADS = 2
 SEGMENTS = np.array([[1] * 4 + [2] * 5 + [0] * 3, [0] * 12])
@@ -37,10 +37,12 @@ def with_gradients(attend):
     return jax.jit(both)(*INPUTS)
 
 
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("platform", ["cpu", "cpu, a row at a time", "gpu"])
 @pytest.mark.parametrize("rate", [0.0, 0.3])
 def test_outputs_and_gradients_equal_the_textbook(monkeypatch, platform, rate):
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
+    monkeypatch.setattr(jax, "default_backend", lambda: platform[:3])
+    if "row" in platform:
+        monkeypatch.setattr(attention, "_TOKENS_IN_CACHE", 0)
     key = jax.random.key(1)
     seeds = jax.random.bits(key) + jnp.arange(2 * HEADS, dtype=jnp.uint32)
     kept = jnp.stack([keep_scale(seed, (12, 12), rate) for seed in seeds]).reshape(2, HEADS, 12, 12)

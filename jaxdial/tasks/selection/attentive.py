@@ -81,7 +81,7 @@ class AttentiveSelection(Selection[TurnWindows]):
 
         return [thinned(group) for group in groups]
 
-    def pack(self, groups: Sequence[TurnWindows]) -> list[Pack[TurnWindows]]:
+    def pack(self, groups: Sequence[TurnWindows], train: bool) -> list[Pack[TurnWindows]]:
         return own_packs(groups, self.row_length)
 
     def collate(self, pack: Pack[TurnWindows]) -> Arrays:

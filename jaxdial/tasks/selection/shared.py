@@ -65,7 +65,7 @@ class SharedSelection(Selection[Conversation], EncodesApart):
             groups.append(Conversation(run, turns, document, cuts, utterances, sequences, train))
         return groups
 
-    def pack(self, groups: Sequence[Conversation]) -> list[Pack[Conversation]]:
+    def pack(self, groups: Sequence[Conversation], train: bool) -> list[Pack[Conversation]]:
         return own_packs(groups, self.row_length)
 
     def collate(self, pack: Pack[Conversation]) -> Arrays:

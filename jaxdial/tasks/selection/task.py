@@ -112,7 +112,7 @@ class Selection[G: Group](Task[SelectionConfig, Turn, G]):
 
     def init(self, key: PRNGKeyArray) -> Params:
         sample = Turn((Utterance("user", "a"),), Document("a", ((0, 1),)))
-        (pack,) = self.pack(self.encode([sample], train=False))
+        (pack,) = self.pack(self.encode([sample], train=False), train=False)
         return self.module.init(key, jax.tree.map(jnp.asarray, self.collate(pack)))["params"]
 
     def tokenized(self, document: Document) -> TokenizedDocument:

@@ -87,10 +87,10 @@ def test_zero_padding_and_empty_packs_change_no_loss_or_gradient(loaded, kind):
         {"history": ask("day " * 9), "document": SPANS * 5, "answer": SPANS[0]}, "", "train"
     )
     small, large = (
-        model.task.collate(model.task.pack(model.task.encode([turn], train=True))[0])
+        model.task.collate(model.task.pack(model.task.encode([turn], train=True), True)[0])
         for turn in (examples(loaded(kind), "train")[2], long)
     )
-    (call,) = stack_calls([small, large], devices=3, packs_per_device=1)
+    ((call, _),) = stack_calls([small, large], devices=3, packs_per_device=1)
 
     @jax.jit
     def outcome(pack):
@@ -106,7 +106,7 @@ def test_labels_change_no_input(loaded, kind):
     def inputs(turns):
         task = loaded(kind).task
         labels = ("start", "end", "target", "targets", "grounded")
-        packs = map(task.collate, task.pack(task.encode(turns, train=True)))
+        packs = map(task.collate, task.pack(task.encode(turns, train=True), True))
         return [{name: x for name, x in pack.items() if name not in labels} for pack in packs]
 
     turns = examples(loaded(kind), "train")[:3]
@@ -154,7 +154,7 @@ def test_no_array_grows_faster_than_the_document(loaded, kind):
     def largest(copies):
         task = loaded(kind).task
         turn = Selection.parse({"history": ask("fox"), "document": SPANS * copies}, "", "predict")
-        pack = task.collate(task.pack(task.encode([turn], train=False))[0])
+        pack = task.collate(task.pack(task.encode([turn], train=False), False)[0])
         equations = jax.make_jaxpr(task.predict)(loaded(kind).params, pack).eqns
         return max(out.aval.size for equation in equations for out in equation.outvars)
 
@@ -194,7 +194,7 @@ def test_the_attentive_model_computes_the_papers_equations(loaded):
                 params["heads"]["kernel"] @ (jax.nn.softmax(span @ query) @ span) + params["heads"]["bias"]
             )
 
-    pack = task.collate(task.pack(task.encode([turn], train=False))[0])
+    pack = task.collate(task.pack(task.encode([turn], train=False), False)[0])
     ours = np.array(jax.jit(model.module.apply)({"params": params}, pack))
     np.testing.assert_allclose(ours[:, :12].T, expected, atol=1e-4)
 
