@@ -34,6 +34,7 @@ class Top(Section, frozen=True):
     width: PositiveInt = 96
     layers: PositiveInt = 2
     dropout: float = Field(default=0.1, ge=0, lt=1)
+    vector_dropout: float = Field(default=0.5, ge=0, lt=1)
     cross_attention: bool = False
     grounding_weight: NonNegativeFloat = 1.0
 

@@ -102,15 +102,20 @@ class SharedSelector(nn.Module):
         turn = dense(width, name="turn")(
             jnp.concatenate([recent.reshape(len(history), -1), roles[:, :RECENT]], -1)
         )
+        # These vectors let the top learn answers by heart. Often hiding them whole keeps it reading the matches.
+        hide = partial(Dropout(self.top.vector_dropout), train=train)
+        shown = jnp.sign(hide(jnp.ones((len(turn), 1, 1))))
         x = dense(2 * width, name="evidence")(evidence) + dense(2 * width, name="layout")(pack["layout"])
-        x += 0.5 * (dense(2 * width, name="own")(span) + dense(2 * width, name="asked")(turn)[:, None])
-        x += 0.25 * dense(2 * width, name="both")(span * turn[:, None])
+        x += (
+            0.5 * shown * (dense(2 * width, name="own")(span) + dense(2 * width, name="asked")(turn)[:, None])
+        )
+        x += 0.25 * shown * dense(2 * width, name="both")(span * turn[:, None])
         if self.top.cross_attention:
             said = dense(width, name="said")(drop(_standard(states[pack["said_at"]])))
             read = _read_history(
                 span, said, (history[:, :2, None] == pack["said_by"]) & (pack["said_by"] > 0), dtype
             )
-            x += 0.25 * dense(2 * width, name="read")(jnp.concatenate([read, read * span], axis=-1))
+            x += 0.25 * shown * dense(2 * width, name="read")(jnp.concatenate([read, read * span], axis=-1))
 
         x = nn.gelu(x)
         for number in range(self.top.layers):

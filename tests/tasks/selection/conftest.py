@@ -27,14 +27,15 @@ mesh.data = 1
 def corpus(names, rng, easy):
     """Each document gives every thing's colour in a span, and a user asks three times.
 
-    A tiny cross-encoder cannot learn to match words in seconds: `easy` users ask for the one red thing.
+    A tiny cross-encoder cannot learn to match words in seconds: `easy` users ask for the one odd span.
     """
     documents, dialogues = {}, {}
     for name in names:
         things = rng.sample(toy.THINGS, 6)
         asked = [rng.randrange(6)] * 3 if easy else rng.sample(range(6), 3)
-        colours = ["red" if easy and n in asked else rng.choice(toy.COLOURS[1:]) for n in range(6)]
-        texts = [f"the {thing} is {colour}. " for thing, colour in zip(things, colours, strict=True)]
+        texts = [f"the {thing} is {rng.choice(toy.COLOURS[1:])}. " for thing in things]
+        if easy:
+            texts[asked[0]] = f"then {things[asked[0]]} is red, "
         ends = list(accumulate(map(len, texts)))
         spans = {str(n + 1): {"start_sp": ends[n] - len(texts[n]), "end_sp": ends[n]} for n in range(6)}
         documents[name], turns = {"doc_text": "".join(texts), "spans": spans}, []

@@ -18,7 +18,7 @@ from jaxdial.tasks.selection import Selection
 from tests import toy
 
 KINDS = ["shared", "attentive", "tokens"]
-SPANS = [f"the {thing} is {'red' if thing == 'hat' else 'blue'}. " for thing in toy.THINGS]
+SPANS = ["then hat is red, " if thing == "hat" else f"the {thing} is blue. " for thing in toy.THINGS]
 every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -46,7 +46,7 @@ def test_each_kind_learns_and_writes_official_predictions(loaded, kind, tmp_path
 def test_a_text_and_its_list_of_spans_give_one_answer(loaded, kind):
     history = ask("what is the hat?")
     result = loaded(kind)(history=history, document=SPANS, id=7)
-    assert "".join(SPANS)[result["start"] : result["end"]] == result["answer"] == "the hat is red."
+    assert "".join(SPANS)[result["start"] : result["end"]] == result["answer"] == "then hat is red,"
     assert result["id"] == 7
     assert 0 < result["score"] <= 1
     assert loaded(kind)(history=history, document="\n".join(SPANS))["answer"] == result["answer"]
