@@ -11,14 +11,18 @@ from typing import Any
 
 
 class Peer:
-    def __init__(self, model: str | Path, **settings: Any) -> None:
+    def __init__(self, model: str | Path, keep_memory: bool = True, **settings: Any) -> None:
         if "JAXDIAL_PEER_PYTHON" not in os.environ:
             sys.exit("Set $JAXDIAL_PEER_PYTHON to a Python that has torch and transformers.")
         command = [os.environ["JAXDIAL_PEER_PYTHON"], Path(__file__).with_name("pytorch_reader.py"), model]
-        # The peer gets the allocator settings that jaxdial gives itself.
+        # The allocator settings that jaxdial gives itself.
         allocator = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | allocator
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | (allocator if keep_memory else {}),
         )
         self.settings = settings | {"batch_size": 1}
 
@@ -38,12 +42,14 @@ class Peer:
         self.settings["batch_size"] = min(batch_sizes, key=seconds)
 
 
-def compare(label: str, rounds: int, **rates: Callable[[], float]) -> None:
-    """Measures each side's rate in turn, and prints the medians and the first side's ratio to the last."""
-    measured = [[rate() for rate in rates.values()] for _ in range(rounds)]
-    medians = ", ".join(
-        f"{name} {statistics.median(side):.1f}/s"
-        for name, side in zip(rates, zip(*measured, strict=True), strict=True)
+def compare(label: str, rounds: int, jaxdial: Callable[[], float], **peers: Callable[[], float]) -> None:
+    """Measures each side's rate in turn, and prints the medians and our ratio to each peer."""
+    ours, *others = zip(
+        *([rate() for rate in (jaxdial, *peers.values())] for _ in range(rounds)), strict=True
     )
-    ratios = sorted(sides[0] / sides[-1] for sides in measured)
-    print(f"{label}: {medians}; ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})")
+    for name, theirs in zip(peers, others, strict=True):
+        ratios = sorted(mine / their for mine, their in zip(ours, theirs, strict=True))
+        print(
+            f"{label}: jaxdial {statistics.median(ours):.1f}/s, {name} {statistics.median(theirs):.1f}/s, "
+            f"ratio {statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        )

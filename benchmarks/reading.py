@@ -37,8 +37,15 @@ def main(
         began = time.perf_counter()
         return sum(len(reader.batch(batch)) for batch in batches) / (time.perf_counter() - began)
 
+    stock = Peer(model, keep_memory=False)
+    stock.settings = peer.settings
+    stock.run(pairs[:32])
     compare(
-        "batch", rounds, jaxdial=lambda: our_rate(records), pytorch=lambda: questions / peer.run(pairs)[0]
+        "batch",
+        rounds,
+        jaxdial=lambda: our_rate(records),
+        pytorch=lambda: questions / peer.run(pairs)[0],
+        pytorch_with_stock_allocator=lambda: questions / stock.run(pairs)[0],
     )
 
     singly = {

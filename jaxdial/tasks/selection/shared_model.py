@@ -102,7 +102,7 @@ class SharedSelector(nn.Module):
         turn = dense(width, name="turn")(
             jnp.concatenate([recent.reshape(len(history), -1), roles[:, :RECENT]], -1)
         )
-        # These vectors let the top learn answers by heart. Often hiding them whole keeps it reading the matches.
+        # These vectors let the top learn answers by heart. Hiding them keeps it reading the matches.
         hide = partial(Dropout(self.top.vector_dropout), train=train)
         shown = jnp.sign(hide(jnp.ones((len(turn), 1, 1))))
         x = dense(2 * width, name="evidence")(evidence) + dense(2 * width, name="layout")(pack["layout"])
