@@ -88,6 +88,8 @@ class SharedSelector(nn.Module):
         dense, drop = partial(_dense, dtype=dtype), partial(Dropout(self.top.dropout), train=train)
         states = pack["states"] if "states" in pack else self.states(pack, train)
         states = states.reshape(-1, states.shape[-1]).astype(jnp.float32)
+        # What all of a document's tokens have in common cannot tell its spans apart.
+        states -= segment_mean(states, jnp.sign(pack["span_of"].reshape(-1)), 2)[1]
         spans = segment_mean(states, pack["span_of"].reshape(-1), len(real) + 1)[1:]
         utterances = segment_mean(states[pack["said_at"]], pack["said_by"], len(pack["is_agent"]))
 
