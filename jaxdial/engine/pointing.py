@@ -138,6 +138,24 @@ class Pointing:
         return spans, (start + end)[pack["null"]]
 
 
+class PointsAtTokens:
+    """The parts of a task that its `pointing` provides."""
+
+    pointing: Pointing
+
+    def collate(self, pack: Pack[Excerpt]) -> Arrays:
+        return self.pointing.collate(pack)
+
+    def init(self, key: PRNGKeyArray) -> Params:
+        return self.pointing.init(key)
+
+    def loss(self, params: Params, pack: Arrays, key: PRNGKeyArray) -> dict[str, Array]:
+        return self.pointing.loss(params, pack, key)
+
+    def predict(self, params: Params, pack: Arrays) -> Any:
+        return self.pointing.predict(params, pack)
+
+
 @dataclass
 class Findings:
     """What all the windows of one example found. A text has no answer only if every window says so."""

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
 
 from jaxdial.backbones import Checkpoint, SpanReader, encoder, save_reader
 from jaxdial.backbones.hub import Params
 from jaxdial.engine import runtime
-from jaxdial.engine.batches import Arrays, Pack
+from jaxdial.engine.batches import Pack
 from jaxdial.engine.encoders import Backbone
-from jaxdial.engine.pointing import Excerpt, Findings, Pointing, Span, gather
+from jaxdial.engine.pointing import Excerpt, Findings, Pointing, PointsAtTokens, Span, gather
 from jaxdial.engine.task import Result, Task, official_ids
 from jaxdial.records import read_json, write_json
 from jaxdial.tasks.reading.config import ReadingConfig
@@ -22,7 +21,7 @@ from jaxdial.text.korean import has_hangul
 from jaxdial.text.metrics import Metric, answer_scores, percent
 
 
-class Reading(Task[ReadingConfig, Question, Excerpt]):
+class Reading(PointsAtTokens, Task[ReadingConfig, Question, Excerpt]):
     config_type = ReadingConfig
     main_score = "f1"
     sharding = encoder.SHARDING
@@ -34,7 +33,7 @@ class Reading(Task[ReadingConfig, Question, Excerpt]):
         self.config, self.backbone, self._saw_unanswerable = config, backbone, saw_unanswerable
         self.module = SpanReader(backbone.config, runtime.compute_dtype(config.precision), config.attention)
         self.row_length = min(config.windows.length, backbone.config.max_length)
-        self._pointing = Pointing(
+        self.pointing = Pointing(
             self.module,
             backbone.tokenizer,
             self.row_length,
@@ -77,22 +76,10 @@ class Reading(Task[ReadingConfig, Question, Excerpt]):
         return [
             excerpt
             for index, example in enumerate(examples)
-            for excerpt in self._pointing.windows(
+            for excerpt in self.pointing.windows(
                 index, questions[index], contexts[index], train=train, span=example.span, top_k=example.top_k
             )
         ]
-
-    def collate(self, pack: Pack[Excerpt]) -> Arrays:
-        return self._pointing.collate(pack)
-
-    def init(self, key: PRNGKeyArray) -> Params:
-        return self._pointing.init(key)
-
-    def loss(self, params: Params, pack: Arrays, key: PRNGKeyArray) -> dict[str, Array]:
-        return self._pointing.loss(params, pack, key)
-
-    def predict(self, params: Params, pack: Arrays) -> Any:
-        return self._pointing.predict(params, pack)
 
     def decode(
         self, examples: Sequence[Question], outputs: Iterable[tuple[Pack[Excerpt], Any]]

@@ -2,38 +2,32 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
 
 from jaxdial.backbones import SpanReader
-from jaxdial.backbones.hub import Params
-from jaxdial.engine.batches import Arrays, Pack
-from jaxdial.engine.pointing import Excerpt, Pointing, gather
+from jaxdial.engine.batches import Pack
+from jaxdial.engine.pointing import Excerpt, Pointing, PointsAtTokens, gather
 from jaxdial.engine.task import Result
 from jaxdial.tasks.selection.data import Turn
 from jaxdial.tasks.selection.task import Selection, sample_windows
 
 
-class TokenSelection(Selection[Excerpt]):
+class TokenSelection(PointsAtTokens, Selection[Excerpt]):
     def build(self, *encoder_arguments: Any) -> SpanReader:
-        return SpanReader(*encoder_arguments)
-
-    @cached_property
-    def _pointing(self) -> Pointing:
-        config = self.config
+        module, config = SpanReader(*encoder_arguments), self.config
         sizes = self.row_length, config.windows.overlap, config.history.tokens, config.answers.max_tokens
-        return Pointing(self.module, self.backbone.tokenizer, *sizes)
+        self.pointing = Pointing(module, self.backbone.tokenizer, *sizes)
+        return module
 
     def encode(self, examples: Sequence[Turn], train: bool) -> list[Excerpt]:
         documents = self.backbone.tokenizer.tokenize([turn.document.text for turn in examples])
         return [
             excerpt
             for index, turn in enumerate(examples)
-            for excerpt in self._pointing.windows(
+            for excerpt in self.pointing.windows(
                 index, np.concatenate(self.history_ids(turn)), documents[index], train=train, span=turn.span
             )
         ]
@@ -47,18 +41,6 @@ class TokenSelection(Selection[Excerpt]):
                 excerpts[index] for index in sample_windows(answers, self.config.windows.in_training, rng)
             ]
         return kept
-
-    def collate(self, pack: Pack[Excerpt]) -> Arrays:
-        return self._pointing.collate(pack)
-
-    def init(self, key: PRNGKeyArray) -> Params:
-        return self._pointing.init(key)
-
-    def loss(self, params: Params, pack: Arrays, key: PRNGKeyArray) -> dict[str, Array]:
-        return self._pointing.loss(params, pack, key)
-
-    def predict(self, params: Params, pack: Arrays) -> Any:
-        return self._pointing.predict(params, pack)
 
     def decode(self, examples: Sequence[Turn], outputs: Iterable[tuple[Pack[Excerpt], Any]]) -> list[Result]:
         found, results = gather(outputs), []
