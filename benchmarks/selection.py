@@ -70,10 +70,9 @@ def long_document(run: Path, turns: list[Turn], words: int) -> str:
     document = "\n".join(" ".join(vocabulary[start : start + 50]) for start in starts)
     model = jaxdial.load(run)
     first = seconds(model, turns[0], document) - model.caller.compile_seconds
-    later = seconds(model, turns[1], document)
     peak = next(x for x in Path("/proc/self/status").read_text().splitlines() if x.startswith("VmHWM"))
     mebibytes = int(peak.split()[1]) >> 10
-    return f"{words:,} words: first turn {first:.2f} s, later turn {later:.2f} s, peak {mebibytes} MiB"
+    return f"{words:,} words: first turn {first:.2f} s, peak {mebibytes} MiB"
 
 
 def main(run: Path, rounds: int = 3, peer_examples: int = 58) -> None:
