@@ -66,6 +66,14 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
     return bytes(content)
 
 
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8") from None
+
+
 def parse_json(content: bytes, place: str) -> Any:
     try:
         return json.loads(content)

@@ -66,7 +66,7 @@ def _open_file(task: type[Task], name: str, purpose: Purpose) -> Source:
     """A name may end in a share of the file's topics, in their order there: `[:80%]`, `[80%:]`."""
     share = _SHARE.search(name)
     name = _SHARE.sub("", name)
-    path = _locate(name)
+    path = locate(name)
     if ".jsonl" in Path(name.lower()).suffixes:
         examples = [task.parse(*line, purpose) for line in json_lines(io.BytesIO(read_bytes(path)), path)]
         files = [path]
@@ -81,7 +81,8 @@ def _open_file(task: type[Task], name: str, purpose: Purpose) -> Source:
     return Source(examples, name, share[0] if share else "all", sha256, files)
 
 
-def _locate(name: str) -> str:
+def locate(name: str) -> str:
+    """The file or folder of this name, in the working folder or else under $JAXDIAL_DATA."""
     for path in (name, name if "://" in name else posixpath.join(data_folder(), name)):
         filesystem, inner = filesystem_of(path)
         if filesystem.exists(inner):
