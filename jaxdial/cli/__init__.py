@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxdial
+from jaxdial.cli import facts
 from jaxdial.errors import InputError
 
 app = typer.Typer(
@@ -20,6 +21,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+app.add_typer(facts.app, name="facts")
 
 RunArgument = Annotated[
     str,
