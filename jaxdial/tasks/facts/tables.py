@@ -31,8 +31,8 @@ class Header(NamedTuple):
 
 
 def tidy(cell: str) -> str:
-    """A name or an id as a knowledge base holds it."""
-    return nfc(cell.strip())
+    """A name or an id as a knowledge base holds it. Pasted text brings no-break spaces, which nobody sees."""
+    return nfc(cell.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def find_header(text: str, required: Sequence[str]) -> Header | None:

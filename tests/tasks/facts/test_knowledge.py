@@ -47,6 +47,7 @@ def written(write, rows):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\t", " ; ").replace("\n", ";\n;;;\n\n"),
         unicodedata.normalize("NFD", CLEAN),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         'My "films, 2024\n\n' + CLEAN.replace("subject", "SUBJECT").rstrip(),
         'Object, note, "Subject" , relation\nWim Wenders,"a\nb", "Paris, Texas" ,director\n영어,,\'71,언어',
         ',subject,relation,object\n0,"Paris, Texas",director,Wim Wenders,\n1,\'71,언어,영어',
