@@ -19,7 +19,11 @@ from jaxdial.records import filesystem_of, json_lines, read_bytes
 
 type Data = str | os.PathLike[str] | Iterable[Any]
 
+TFDS_INFO = "dataset_info.json"
+
 _SHARE = regex.compile(r"\[(?:(\d+)%)?:(?:(\d+)%)?\]$")
+_BEFORE_SPLIT = regex.compile(r"@(?=[^@/]*$)")
+_TFDS_NAME = regex.compile(r"[a-zA-Z](?!.*://).*")
 _CHECKED = 200
 
 
@@ -93,21 +97,47 @@ def locate(name: str) -> str:
 
 
 def _open_tfds(task: type[Task], name: str, purpose: Purpose) -> Source:
-    """`tfds:NAME` or `tfds:NAME@SPLIT`. Records are read and checked when they are needed."""
+    """`tfds:NAME` or `tfds:FOLDER`, maybe with `@SPLIT`. Records are read and checked when needed."""
     import grain
     import tensorflow_datasets as tfds
 
-    dataset, _, split = name.removeprefix("tfds:").partition("@")
-    split = split or ("train" if purpose == "train" else "validation")
+    dataset, *named = _BEFORE_SPLIT.split(name.removeprefix("tfds:"))
+    folder = _tfds_folder(dataset)
+    split = "".join(named) or ("train" if purpose == "train" else "validation")
     try:
-        records = tfds.data_source(dataset, split=split)
+        if folder:  # This reads the folder alone, with no look-up in TFDS's catalogue or bucket.
+            records = tfds.builder_from_directory(folder).as_data_source(split=split)
+        else:
+            records = tfds.data_source(dataset, split=split)
+    except tfds.core.DatasetNotFoundError:
+        raise InputError(
+            f"{name}: neither a data set that TFDS knows, nor a folder with a {TFDS_INFO} "
+            f"in the working folder or in {data_folder()} ($JAXDIAL_DATA)"
+        ) from None
     except (OSError, ValueError, KeyError, AssertionError, NotImplementedError) as error:
         raise InputError(f"{name}: TFDS cannot open it ({str(error).strip().splitlines()[0]})") from None
-    examples = grain.MapDataset.source(records).map_with_index(
-        lambda index, record: task.parse(_plain(record), f"{name}, record {index}", purpose)
-    )
+
+    def example(index: int) -> Any:
+        place = f"{name}, record {index}"
+        try:
+            record = records[index]
+        except (OSError, RuntimeError, IndexError) as error:
+            raise InputError(f"{place}: its shard is missing or damaged ({error})") from None
+        return task.parse(_plain(record), place, purpose)
+
+    examples = grain.MapDataset.range(len(records)).map(example)
     # Hashing a corpus would mean reading all of it. TFDS's description has its version and shard sizes.
     return Source(examples, name, split, hashlib.sha256(records.dataset_info.as_json.encode()).hexdigest())
+
+
+def _tfds_folder(dataset: str) -> str | None:
+    """The folder that holds a prepared data set. None where `dataset` can only be a name."""
+    try:
+        return posixpath.dirname(locate(posixpath.join(dataset, TFDS_INFO)))
+    except InputError:
+        if _TFDS_NAME.fullmatch(dataset):
+            return None
+        raise
 
 
 def _plain(value: Any) -> Any:

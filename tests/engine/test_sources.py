@@ -76,6 +76,13 @@ def test_a_tfds_data_set_trains_and_evaluates(config, reader, tmp_path, monkeypa
         "validation",
         "train",
     )
+    monkeypatch.setenv("JAXDIAL_DATA", str(tmp_path))
+    (tmp_path / "colours/1.0.0").rename(tmp_path / "colours/me@home")
+    for folder in (f"{tmp_path}/colours/me@home/", "colours/me@home/@validation"):
+        assert len(open_source(Reading, f"tfds:{folder}", "eval").examples) == 9
+    (tmp_path / "colours/me@home").rename(tmp_path / "colours/1.0.0")
+    with pytest.raises(InputError, match=r"colours/dataset_info\.json: no such file"):
+        open_source(Reading, f"tfds:{tmp_path}/colours", "eval")
     with pytest.raises(InputError, match=r"tfds:colours@test: .*Unknown split"):
         open_source(Reading, "tfds:colours@test", "eval")
 
