@@ -20,6 +20,7 @@ from jaxdial.errors import InputError
 MAX_FILE_BYTES = 2**30
 MAX_LINE_BYTES = 2**26
 MAX_TEXT_CHARACTERS = 5_000_000
+READ_ERRORS = (OSError, EOFError, zlib.error, LZMAError, BadZipFile)
 
 
 def _not_blank(text: str) -> str:
@@ -59,7 +60,7 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         with filesystem.open(name, "rb", compression="infer") as file:
             while len(content) <= MAX_FILE_BYTES and (block := file.read(2**24)):
                 content += block
-    except (OSError, EOFError, zlib.error, LZMAError, BadZipFile) as error:
+    except READ_ERRORS as error:
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
