@@ -1,7 +1,8 @@
 """Text with linked mentions, as passages.jsonl holds it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
@@ -34,18 +35,20 @@ def encode_passages(passages: Iterable[Passage]) -> bytes:
 
 
 def parse_passages(lines: Lines) -> Iterator[Passage]:
-    for line, place in lines.numbered():
-        passage = decode(line, _PASSAGE, place)
-        if len(passage.text) > MAX_TEXT_CHARACTERS:
-            raise InputError(f"{place}: text is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters")
-        passage.mentions.sort(key=lambda mention: mention.start)
-        free = 0
-        for mention in passage.mentions:
-            mention.entity = tidy(mention.entity)
-            if fault := _fault(mention, passage.text, free):
-                raise InputError(f"{place}: the mention from {mention.start} to {mention.end} {fault}")
-            free = mention.end
-        yield passage
+    return (_checked(decode(line, _PASSAGE, place), place) for line, place in lines.numbered())
+
+
+def parse_passage(record: Mapping[str, Any], place: str) -> Passage:
+    """A line of passages.jsonl, or a record of the corpus, where TFDS makes `mentions` a dict of lists."""
+    try:
+        if isinstance(columns := record.get("mentions"), Mapping):
+            rows = zip(*columns.values(), strict=True)
+            record = {**record, "mentions": [dict(zip(columns, row, strict=True)) for row in rows]}
+        passage = msgspec.convert(record, Passage)
+        passage.text.encode()  # A lone surrogate would fail in the tokenizer, which names no place.
+    except (msgspec.ValidationError, TypeError, ValueError) as error:
+        raise InputError(f"{place}: not a passage with text and mentions ({error})") from None
+    return _checked(passage, place)
 
 
 def decode[Record](content: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Record], place: str) -> Record:
@@ -55,6 +58,19 @@ def decode[Record](content: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[R
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         parse_json(bytes(content), place)  # It words faults of syntax and encoding.
         raise InputError(f"{place}: {error}") from None
+
+
+def _checked(passage: Passage, place: str) -> Passage:
+    if len(passage.text) > MAX_TEXT_CHARACTERS:
+        raise InputError(f"{place}: text is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters")
+    passage.mentions.sort(key=lambda mention: mention.start)
+    free = 0
+    for mention in passage.mentions:
+        mention.entity = tidy(mention.entity)
+        if fault := _fault(mention, passage.text, free):
+            raise InputError(f"{place}: the mention from {mention.start} to {mention.end} {fault}")
+        free = mention.end
+    return passage
 
 
 def _fault(mention: Mention, text: str, free: int) -> str | None:

@@ -2,7 +2,6 @@ import json
 import os
 
 import fsspec
-import msgspec
 import pytest
 from array_record.python import array_record_module
 from etils.epath import backend
@@ -17,7 +16,7 @@ from jaxdial.cli import main
 from jaxdial.tasks.facts.dumps import corpus, streams, word_pieces
 from jaxdial.tasks.facts.dumps.corpus import build_corpus
 from jaxdial.tasks.facts.dumps.cutting import Cutter
-from jaxdial.tasks.facts.dumps.passages import Passage
+from jaxdial.tasks.facts.dumps.passages import parse_passage
 from jaxdial.tasks.facts.dumps.word_pieces import build_tokenizer
 from jaxdial.tasks.facts.dumps.workers import map_in_order
 from jaxdial.tasks.facts.knowledge import read_knowledge_base
@@ -47,7 +46,7 @@ def build(folder, out, passages=None, **options):
 
 
 def cut(tokenizer, marked, tokens, mentions):
-    return list(Cutter(tokenizer, tokens, mentions).cut(msgspec.convert(passage(marked), Passage)))
+    return list(Cutter(tokenizer, tokens, mentions).cut(parse_passage(passage(marked), "here")))
 
 
 def test_the_tokenizer_keeps_syllables_whole_and_has_a_mask(folder, tokenizer):
@@ -116,6 +115,14 @@ def test_records_come_back_through_tfds(folder, tmp_path, monkeypatch):
     (tmp_path / "corpus/passages-train.array_record-00001").write_bytes(b"damaged")
     with pytest.raises(InputError, match="tfds:corpus, record 30: its shard is missing or damaged"):
         open_corpus("corpus").examples[30]
+
+
+def test_mentions_may_be_rows_or_columns_in_any_order():
+    columns = {"text": "a b", "mentions": {"start": [2, 0], "end": [3, 1], "entity": ["b", "a"]}}
+    assert parse_passage(columns, "here") == parse_passage(passage("|a| |b|"), "here")
+    columns["mentions"]["end"].pop()
+    with pytest.raises(InputError, match="here: not a passage"):
+        parse_passage(columns, "here")
 
 
 def test_a_corpus_is_known_by_its_content_and_not_by_the_workers(folder, tmp_path, monkeypatch):
