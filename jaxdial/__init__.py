@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 from jaxdial.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxdial.api import Model, Run, evaluate, export, load, train
+    from jaxdial.api import Model, Run, dry_run, evaluate, export, load, train
 
-__all__ = ["InputError", "Model", "Run", "evaluate", "export", "load", "train"]
+__all__ = ["InputError", "Model", "Run", "dry_run", "evaluate", "export", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
     """JAX is imported on first use, so that `jaxdial --help` is instant."""
     if name in __all__:
         return getattr(importlib.import_module("jaxdial.api"), name)
-    if name in ("backbones", "nn"):
+    if name in ("backbones", "facts", "nn"):
         return importlib.import_module(f"jaxdial.{name}")
     raise AttributeError(f"module 'jaxdial' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "backbones", "nn"]
+    return [*__all__, "backbones", "facts", "nn"]

@@ -11,7 +11,7 @@ import jax
 
 from jaxdial import tasks
 from jaxdial.engine import evaluation, runtime
-from jaxdial.engine.config import Config, override, read_settings
+from jaxdial.engine.config import Config, Settings, override, read_settings
 from jaxdial.engine.mesh import make_mesh
 from jaxdial.engine.model import Model
 from jaxdial.engine.params import abstract_params, initial_params
@@ -36,7 +36,7 @@ def load(run: Address, overrides: Overrides = None) -> Model:
         settings = {key: value for key, value in folder.settings().items() if key != "mesh"}
         task = _restore(*tasks.configure(override(settings, overrides), str(folder)), folder)
         mesh = make_mesh(task.config.mesh)
-        params = read_weights(folder, abstract_params(task, mesh))
+        params = read_weights(folder, task, abstract_params(task, mesh))
     else:
         # A reader keeps the tokenizer that it was trained with.
         settings = {"task": "reading", "model": {"encoder": str(folder), "split_particles": False}}
@@ -63,38 +63,19 @@ def train(
 
     `examples` and `eval_examples` replace `data.train` and `data.eval`, as paths or as records in memory.
     """
-    from jaxdial.engine.checkpoints import can_resume
-    from jaxdial.engine.training import Trainer
-
     runtime.start()
-    settings = override(read_settings(config), overrides)
-    given = {"data.train": examples, "data.eval": eval_examples}
-    paths = {
-        key: x if isinstance(x, str | os.PathLike) else None for key, x in given.items() if x is not None
-    }
-    kind, resolved = tasks.configure(override(settings, paths), os.fspath(config))
-    examples = resolved.data.train if examples is None else examples
-    eval_examples = resolved.data.eval if eval_examples is None else eval_examples
-    if examples is None:
-        raise InputError(f"{config}: data.train is missing")
-
-    mesh = make_mesh(resolved.mesh)
-    train_data = open_source(kind, examples, "train")
-    eval_data = open_source(kind, eval_examples, "eval") if eval_examples else None
-    checksums = {"train": train_data.sha256, "eval": eval_data.sha256 if eval_data else ""}
     run = Run(Path("runs") / Path(config).stem if out is None else out)
-    run.check_writable(resolved, checksums)
-
-    if can_resume(run):
-        Trainer(_restore(kind, resolved, run), mesh, train_data, eval_data).run(run, None)
-        return run
-    task, pretrained = kind.prepare(resolved, train_data.examples)
-    trainer = Trainer(task, mesh, train_data, eval_data)
-    params = trainer.starting_params(pretrained)
-    del pretrained
-    run.create(task, checksums)
-    trainer.run(run, params)
+    _train(override(read_settings(config), overrides), os.fspath(config), run, examples, eval_examples)
     return run
+
+
+def dry_run(config: Address, overrides: Overrides = None) -> dict[str, Any]:
+    """The memory that training would take on each device of the config's mesh. Nothing is put on a device."""
+    from jaxdial.engine.sizing import memory_per_device
+
+    kind, resolved = tasks.configure(override(read_settings(config), overrides), os.fspath(config))
+    examples = _training_source(kind, resolved.data.train, os.fspath(config)).examples
+    return memory_per_device(kind.prepare(resolved, examples)[0], examples)
 
 
 def evaluate(
@@ -133,6 +114,58 @@ def export(run: Address | Model, folder: Address) -> None:
     with tempfile.TemporaryDirectory() as staging:
         model.task.export(jax.device_get(model.params), Path(staging))
         copy_files(as_path(staging), target)
+
+
+def _training_source(kind: type[Task], examples: Data | None, place: str) -> Source:
+    if examples is None:
+        raise InputError(f"{place}: data.train is missing")
+    return open_source(kind, examples, "train")
+
+
+def _train(
+    settings: Settings,
+    place: str,
+    run: Run,
+    examples: Data | None = None,
+    eval_examples: Data | None = None,
+    *,
+    reuse: bool = False,
+) -> None:
+    """With `reuse`, a finished run with the same settings and data is left as it is."""
+    from jaxdial.engine.checkpoints import can_resume
+    from jaxdial.engine.training import Trainer
+
+    given = {"data.train": examples, "data.eval": eval_examples}
+    paths = {
+        key: x if isinstance(x, str | os.PathLike) else None for key, x in given.items() if x is not None
+    }
+    kind, resolved = tasks.configure(override(settings, paths), place)
+    eval_examples = resolved.data.eval if eval_examples is None else eval_examples
+    first_stage = Run(f"{run.path}-pretrain")
+    if resolved.pretrain:
+        resolved = resolved.model_copy(update={"init_from": os.fspath(first_stage)})
+
+    mesh = make_mesh(resolved.mesh)
+    train_data = _training_source(kind, resolved.data.train if examples is None else examples, place)
+    eval_data = open_source(kind, eval_examples, "eval") if eval_examples else None
+    checksums = {"train": train_data.sha256, "eval": eval_data.sha256 if eval_data else ""}
+    if reuse and run.finished():
+        run.check_same(resolved, checksums)
+        return
+    run.check_writable(resolved, checksums)
+
+    if can_resume(run):
+        Trainer(_restore(kind, resolved, run), mesh, train_data, eval_data).run(run, None)
+        return
+    if resolved.pretrain:
+        shared = {key: value for key, value in settings.items() if key != "pretrain"}
+        _train(override(shared, resolved.pretrain), f"{place}, [pretrain]", first_stage, reuse=True)
+    task, pretrained = kind.prepare(resolved, train_data.examples)
+    trainer = Trainer(task, mesh, train_data, eval_data)
+    params = trainer.starting_params(pretrained)
+    del pretrained
+    run.create(task, checksums)
+    trainer.run(run, params)
 
 
 def _restore(kind: type[Task], config: Config, run: Run) -> AnyTask:

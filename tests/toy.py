@@ -4,6 +4,7 @@ import json
 import os
 import random
 import string
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from tensorboardX.proto.event_pb2 import Event
 from transformers import BertTokenizer
 
+import jaxdial
 from jaxdial.backbones import EncoderConfig, SpanReader, save_reader
 
 ROOT = Path(__file__).parents[1]
@@ -79,6 +82,41 @@ def write_squad(path, records):
 
 def command(*arguments):
     return [sys.executable, "-m", "jaxdial", *map(str, arguments)]
+
+
+def logged(run, tag):
+    values = {}
+    for path in sorted(jaxdial.Run(run).events.glob("events.*")):
+        content = path.read_bytes()
+        while content:
+            (size,) = struct.unpack("<Q", content[:8])
+            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+            values.update((event.step, x.simple_value) for x in event.summary.value if x.tag == tag)
+    return values
+
+
+def on_two_hosts(script, *arguments):
+    """The last line that `script` prints in each of two processes, as JSON. They listen on loopback alone."""
+    address = f"127.0.0.1:{20000 + os.getpid() % 10000}"
+    preamble = """
+import functools, json, sys, jaxdial
+from jax._src.lib import _jax
+_jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+address, rank, *arguments = sys.argv[1:]
+"""
+    hosts = [
+        subprocess.Popen(
+            [sys.executable, "-c", preamble + script, address, rank, *arguments],
+            stdout=subprocess.PIPE,
+            env=os.environ | {"JAX_COORDINATOR_BIND_ADDRESS": address},
+        )
+        for rank in "01"
+    ]
+    try:
+        return [json.loads(host.communicate(timeout=400)[0].splitlines()[-1]) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
 
 
 def real_data(name):

@@ -114,6 +114,8 @@ class Encoder(nn.Module):
 
     `segments` numbers the sequences that share a row, with 0 for padding; an ordinary attention mask is
     the case of one sequence a row. Each sequence is encoded as if it were alone.
+
+    To work between two stacks, run some of the `layers`, then the others on `states`.
     """
 
     config: EncoderConfig
@@ -127,6 +129,9 @@ class Encoder(nn.Module):
         segments: Int[Array, "rows length"] | None = None,
         types: Int[Array, "rows length"] | None = None,
         train: bool = False,
+        *,
+        layers: slice = slice(None),
+        states: Float[Array, "... width"] | None = None,
     ) -> Float[Array, "rows length width"]:
         segments = jnp.ones_like(ids) if segments is None else segments
         types = jnp.zeros_like(ids) if types is None else types
@@ -136,8 +141,10 @@ class Encoder(nn.Module):
 
         # Whatever the padding holds is replaced: an id out of range would be NaN, which no mask removes.
         ids, types, positions = (jnp.where(segments != 0, x, 0).reshape(-1) for x in (ids, types, positions))
-        x = Embeddings(self.config, name="embeddings")(ids, types, positions, train)
-        for number in range(self.config.num_hidden_layers):
+        if states is None:
+            states = Embeddings(self.config, name="embeddings")(ids, types, positions, train)
+        x = states.reshape(len(ids), -1)
+        for number in range(self.config.num_hidden_layers)[layers]:
             x = Layer(self.config, self.dtype, self.attention, name=f"layer_{number}")(x, segments, train)
         return x.reshape(*segments.shape, -1)
 

@@ -43,7 +43,7 @@ _NOT_ENCODER = re.compile(
     r"(pooler|cls|lm_head|classifier|qa_outputs)\.|embeddings\.(position|token_type)_ids$"
 )
 _READER_CLASSES = {"bert": "Bert", "roberta": "Roberta", "xlm-roberta": "XLMRoberta"}
-_FILES = ["config.json", "model*.safetensors", "*token*.json", "*.model", "vocab.*", "merges.txt"]
+_FILES = ["config.json", "*token*.json", "*.model", "vocab.*", "merges.txt"]
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,7 @@ class Checkpoint:
     @classmethod
     def open(cls, name: str | Path) -> Self:
         """Opens a folder, or downloads a Hub model by its id."""
-        folder = Path(name).expanduser()
-        if not folder.is_dir():
-            try:
-                folder = Path(huggingface_hub.snapshot_download(str(name), allow_patterns=_FILES))
-            except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
-                cause = str(error).strip().splitlines()[0]
-                raise InputError(f"{name}: not a folder, and not available from the Hub ({cause})") from None
+        folder = model_folder(name)
         config = folder / "config.json"
         return cls(str(name), folder, validate(EncoderConfig, read_json(config), str(config)))
 
@@ -102,6 +96,18 @@ class Checkpoint:
             except (OSError, safetensors.SafetensorError) as error:
                 raise InputError(f"{file}: damaged weights ({error})") from None
         return {_plain_name(name): tensor for name, tensor in tensors.items()}
+
+
+def model_folder(name: str | Path, weights: bool = True) -> Path:
+    """`name` if it is a folder, or else a download of the Hub model with that id."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
+    patterns = _FILES + ["model*.safetensors"] * weights
+    try:
+        return Path(huggingface_hub.snapshot_download(str(name), allow_patterns=patterns))
+    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"{name}: not a folder, and not available from the Hub ({cause})") from None
 
 
 def load_encoder(name: str | Path, dtype: DTypeLike = jnp.float32) -> tuple[Encoder, Params]:

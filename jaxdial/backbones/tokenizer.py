@@ -74,6 +74,12 @@ class Tokenizer:
     def size(self) -> int:
         return self._backend.get_vocab_size()
 
+    @property
+    def mask_id(self) -> int:
+        if self._files.mask_token_id is None:
+            raise InputError(f"{self.name}: the tokenizer has no mask token")
+        return self._files.mask_token_id
+
     def save(self, folder: Path) -> None:
         self._files.save_pretrained(folder)
 

@@ -42,8 +42,28 @@ def train(
     ] = None,
     settings: SetOption = None,
     as_json: JsonOption = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Prints the memory that each device would need, and stops.")
+    ] = False,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Finds the other hosts of a TPU pod, or a Slurm or MPI job.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Without a scheduler: where process 0 listens.")
+    ] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="With --coordinator: how many there are.")
+    ] = None,
+    process: Annotated[int | None, typer.Option(min=0, help="With --coordinator: which this one is.")] = None,
 ) -> None:
     """Train a model, or resume an unfinished run."""
+    if dry_run:
+        _show(jaxdial.dry_run(config, _overrides(settings)), as_json)
+        return
+    if distributed or any(x is not None for x in (coordinator, processes, process)):
+        from jaxdial.engine.runtime import join_cluster
+
+        join_cluster(coordinator, processes, process)
     run = jaxdial.train(config, out=out, overrides=_overrides(settings))
     logging.getLogger(__name__).info("Saved the run in %s", run)
     _show(run.metrics, as_json)

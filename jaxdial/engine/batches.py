@@ -91,12 +91,15 @@ def shared_packs[G: Group](groups: Sequence[G], row_length: int, vary: bool = Fa
 
 def own_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
     """A pack for each group, as tall as it needs. Packs of like height come together, to share calls."""
-    packs = []
-    for group in groups:
-        rows = _rows(group.sequences, [row_length])
-        offsets = _offsets(group.sequences, rows, row_length)
-        packs.append(Pack([group], (bucket(len(rows)), row_length), [offsets[i] for i in sorted(offsets)]))
-    return sorted(packs, key=lambda pack: pack.shape, reverse=True)
+    return sorted((one_pack([group], row_length) for group in groups), key=lambda x: x.shape, reverse=True)
+
+
+def one_pack[G: Group](groups: Sequence[G], row_length: int) -> Pack[G]:
+    """All of `groups`, in their order, in as many rows as they need."""
+    sequences = [sequence for group in groups for sequence in group.sequences]
+    rows = _rows(sequences, [row_length])
+    offsets = _offsets(sequences, rows, row_length)
+    return Pack(groups, (bucket(len(rows)), row_length), [offsets[i] for i in sorted(offsets)])
 
 
 def _rows(sequences: Sequence[Tokens], capacities: Sequence[int]) -> list[Row]:
@@ -133,12 +136,24 @@ def stack_calls(packs: Iterable[Arrays], devices: int, packs_per_device: int) ->
     """Stacks packs in order along a new axis that `devices` divides, padding them with zeros."""
     # Longer rows would move the tokens that offsets point at.
     for _, alike in groupby(packs, lambda pack: pack["ids"].shape[1]):
-        for some in batched(alike, devices * packs_per_device):
-            each = -(-len(some) // devices)
-            count = devices * min(packs_per_device, 1 << (each - 1).bit_length())
+        for some, each in _calls(alike, devices, packs_per_device):
+            count = devices * each
             yield Call(
                 {name: _stack([np.asarray(x[name]) for x in some], count) for name in some[0]}, len(some)
             )
+
+
+def devices_of(packs: int, devices: int, packs_per_device: int) -> list[int]:
+    """Where `stack_calls` sends each of so many packs of one row length."""
+    calls = _calls(range(packs), devices, packs_per_device)
+    return [place // each for some, each in calls for place in range(len(some))]
+
+
+def _calls[T](packs: Iterable[T], devices: int, packs_per_device: int) -> Iterator[tuple[Sequence[T], int]]:
+    """Each call's packs, and how many of them a device gets."""
+    for some in batched(packs, devices * packs_per_device):
+        each = -(-len(some) // devices)
+        yield some, min(packs_per_device, 1 << (each - 1).bit_length())
 
 
 def _stack(arrays: Sequence[np.ndarray], count: int) -> np.ndarray:

@@ -5,13 +5,15 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 
 from jaxdial.backbones.hub import Params
-from jaxdial.engine.mesh import path_name
+from jaxdial.engine.mesh import path_name, place, shardings
 from jaxdial.engine.runs import Run
 from jaxdial.engine.step import State
+from jaxdial.engine.task import AnyTask
 from jaxdial.errors import InputError
 
 
@@ -58,23 +60,35 @@ def can_resume(run: Run) -> bool:
     return _last_save(run.checkpoints) is not None
 
 
-def read_weights(run: Run, abstract: Params) -> Params:
+def read_weights(run: Run, task: AnyTask, abstract: Params) -> Params:
     """The best weights, or before the first evaluation the last checkpoint's, in `abstract`'s shardings."""
     folder = _last_save(run.weights) or _last_save(run.checkpoints)
     if folder is None:
         raise InputError(f"{run}: has no saved weights")
+    adapt = None
+    if run.settings().get("task") == task.config.task:
+        with run.assets() as assets:
+            adapt = task.adapter(assets)
     with closing(ocp.StandardCheckpointHandler()) as reader:
         with _reading(folder):
-            saved = _shapes(reader.metadata(folder / "params").tree)
-        wanted = _shapes(abstract)
-        for name in sorted(saved.keys() | wanted.keys()):
-            if saved.get(name) != wanted.get(name):
-                here, there = wanted.get(name, "absent"), saved.get(name, "absent")
-                raise InputError(
-                    f"{run}: {name} is {there} in its weights, but {here} in the configured model"
-                )
+            saved = reader.metadata(folder / "params").tree
+        if adapt is None:
+            _check_shapes(run, saved, abstract)
+        whole = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), saved) if adapt else abstract
         with _reading(folder):
-            return reader.restore(folder / "params", args=ocp.args.StandardRestore(abstract))
+            params = reader.restore(folder / "params", args=ocp.args.StandardRestore(whole))
+    if adapt is None:
+        return params
+    _check_shapes(run, params := adapt(params), abstract)
+    return jax.tree.map(place, params, shardings(abstract))
+
+
+def _check_shapes(run: Run, params: Params, abstract: Params) -> None:
+    saved, wanted = _shapes(params), _shapes(abstract)
+    for name in sorted(saved.keys() | wanted.keys()):
+        if saved.get(name) != wanted.get(name):
+            here, there = wanted.get(name, "absent"), saved.get(name, "absent")
+            raise InputError(f"{run}: {name} is {there} in its weights, but {here} in the configured model")
 
 
 def _last_save(folder: epath.Path) -> epath.Path | None:

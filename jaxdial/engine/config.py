@@ -85,6 +85,7 @@ class Config(Section, frozen=True):
     train: Train = Train()
     optimizer: Optimizer = Optimizer()
     mesh: Mesh = Mesh()
+    pretrain: dict[str, Any] | None = None
 
     def settings(self) -> Settings:
         return self.model_dump(mode="json", exclude_none=True)
@@ -120,13 +121,18 @@ def override(settings: Settings, overrides: Mapping[str, Any] | None) -> Setting
     """`settings` with these keys replaced. Setting the steps unsets the epochs, and the reverse."""
     settings, changes = copy.deepcopy(settings), flatten(overrides or {})
     for dotted, value in changes.items():
-        *tables, key = dotted.split(".", 2)
+        *tables, key = dotted.split(".", 2 + dotted.startswith("pretrain."))
         table = settings
         for name in tables:
             table = table.setdefault(name, {})
             if not isinstance(table, dict):
                 raise InputError(f"cannot set {dotted}: {name} is a value, not a table")
-        if tables == ["train"] and key in _RIVALS and value and f"train.{_RIVALS[key]}" not in changes:
+        if (
+            tables[-1:] == ["train"]
+            and key in _RIVALS
+            and value
+            and ".".join([*tables, _RIVALS[key]]) not in changes
+        ):
             table.pop(_RIVALS[key], None)
         table[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
     return settings

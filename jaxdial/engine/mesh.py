@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 import regex
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxdial.engine import config
 from jaxdial.errors import InputError
@@ -17,16 +17,20 @@ type Rules = Sequence[tuple[str, PartitionSpec]]
 def make_mesh(settings: config.Mesh) -> Mesh:
     """By default, the data axis takes all the devices that the model axis leaves."""
     available = jax.device_count()
-    data = settings.data or max(1, available // settings.model)
-    needed = data * settings.model
+    shape = abstract_mesh(settings)
+    data, needed = shape.shape["data"], shape.size
     if needed > available or (jax.process_count() > 1 and needed != available):
         raise InputError(
             f"mesh.data = {data} and mesh.model = {settings.model} make {needed} devices, "
             f"but there are {available}"
         )
-    return jax.make_mesh(
-        (data, settings.model), ("data", "model"), (AxisType.Auto,) * 2, devices=jax.devices()[:needed]
-    )
+    return jax.make_mesh(shape.axis_sizes, shape.axis_names, shape.axis_types, devices=jax.devices()[:needed])
+
+
+def abstract_mesh(settings: config.Mesh) -> Any:
+    """A mesh of any size, without devices. Shapes can be worked out on it, and programs lowered."""
+    data = settings.data or max(1, jax.device_count() // settings.model)
+    return AbstractMesh((data, settings.model), ("data", "model"), (AxisType.Auto,) * 2)
 
 
 def path_name(path: jax.tree_util.KeyPath) -> str:

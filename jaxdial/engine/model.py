@@ -19,6 +19,7 @@ from jaxdial.engine.batches import Pack
 from jaxdial.engine.calls import Caller, by_pack
 from jaxdial.engine.config import Config
 from jaxdial.engine.mesh import path_name
+from jaxdial.engine.params import place_fixed
 from jaxdial.engine.progress import progress_bar
 from jaxdial.engine.states import StateCache
 from jaxdial.engine.task import AnyTask, EncodesApart, Result
@@ -42,8 +43,9 @@ class Model:
     `module` and `params` are plain Flax, for your own `jit` and `grad`.
     """
 
-    def __init__(self, task: AnyTask, params: Params, mesh: Mesh) -> None:
+    def __init__(self, task: AnyTask, params: Params, mesh: Mesh, fixed: Params | None = None) -> None:
         self.task, self.mesh = task, mesh
+        self.fixed = place_fixed(task, mesh) if fixed is None else fixed
         self.caller = Caller(mesh, task.config.mesh.packs_per_device)
         self.cache = StateCache(self.caller, task.config.cache_megabytes * 2**20)
         self.params = params
@@ -67,7 +69,7 @@ class Model:
         dtype = runtime.compute_dtype(self.config.precision)
         self._params = params
         # Products would round their kernels on every call.
-        self._rounded = jax.tree.map_with_path(
+        self._rounded = self.fixed | jax.tree.map_with_path(
             lambda path, x: x.astype(dtype) if path_name(path).endswith("/kernel") else x, params
         )
         self.cache.clear()

@@ -14,6 +14,15 @@ def abstract_params(task: AnyTask, mesh: Mesh) -> Params:
     return with_shardings(jax.eval_shape(task.init, jax.random.key(0)), task.sharding, mesh)
 
 
+def abstract_fixed(task: AnyTask, mesh: Mesh) -> Params:
+    return with_shardings(task.fixed(mesh.shape["model"]), task.sharding, mesh)
+
+
+def place_fixed(task: AnyTask, mesh: Mesh) -> Params:
+    arrays = task.fixed(mesh.shape["model"])
+    return jax.tree.map(place, arrays, shardings(with_shardings(arrays, task.sharding, mesh)))
+
+
 def initial_params(task: AnyTask, abstract: Params, pretrained: Params) -> Params:
     """The `pretrained` arrays where there are any, and random ones from the config's seed elsewhere."""
     wanted, given = flatten_dict(shardings(abstract)), flatten_dict(pretrained)

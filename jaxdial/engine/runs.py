@@ -15,7 +15,7 @@ from jaxdial.engine.config import Config, Settings, flatten, read_settings
 from jaxdial.engine.runtime import is_main_process
 from jaxdial.engine.task import AnyTask
 from jaxdial.errors import InputError
-from jaxdial.records import as_path, read_json, write_json, write_text
+from jaxdial.records import as_path, read_json, validate, write_json, write_text
 
 FORMAT = 1
 # These decide where and how closely a run is watched, not what it computes.
@@ -44,6 +44,9 @@ class Run(os.PathLike[str]):
     def exists(self) -> bool:
         return self.path.is_dir() and (self.path / "run.json").exists()
 
+    def finished(self) -> bool:
+        return self.exists() and (self.path / "metrics.json").exists()
+
     @property
     def metrics(self) -> dict[str, Any]:
         """The scores of the weights that were kept."""
@@ -70,11 +73,17 @@ class Run(os.PathLike[str]):
             if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
                 raise InputError(f"{self}: exists and is not a run; {advice}")
             return
-        if (self.path / "metrics.json").exists():
+        if self.finished():
             raise InputError(f"{self}: this run is finished; {advice}")
+        self.check_same(config, checksums)
+
+    def check_same(self, config: Config, checksums: Mapping[str, str]) -> None:
+        advice = "choose another folder with --out"
         manifest = self._manifest()
         if (self.path / "config.toml").exists():
-            old, new = flatten(self.settings()), flatten(config.settings())
+            old, new = flatten(self._resolved(type(config))), flatten(config.settings())
+            if config.pretrain:  # Its first stage lies beside it, wherever it has been moved.
+                old["init_from"] = new["init_from"]
             for key in sorted(old.keys() | new.keys()):
                 if old.get(key) != new.get(key) and not key.startswith(_FREE_TO_CHANGE):
                     raise InputError(
@@ -99,6 +108,10 @@ class Run(os.PathLike[str]):
             write_json(self.path / "metrics.json", metrics)
             self.checkpoints.rmtree(missing_ok=True)  # Only resuming needs them.
         sync_global_devices("finished")
+
+    def _resolved(self, kind: type[Config]) -> Settings:
+        """Keys that are newer than the run have their defaults."""
+        return validate(kind, self.settings(), f"{self}/config.toml").settings()
 
     def _manifest(self) -> dict[str, Any]:
         if not self.exists():

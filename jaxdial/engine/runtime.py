@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import platformdirs
 from jax.typing import DTypeLike
 
+from jaxdial.errors import InputError
 from jaxdial.nn.fused_attention import is_ampere_or_later
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
@@ -38,6 +39,19 @@ def _keep_freed_memory() -> None:
     mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     mallopt(_M_ARENA_MAX, 1)
+
+
+def join_cluster(coordinator: str | None, processes: int | None, process: int | None) -> None:
+    """Connects the hosts. With no arguments, JAX finds them on a TPU pod or under a scheduler."""
+    given = [x is not None for x in (coordinator, processes, process)]
+    if any(given) and not all(given):
+        raise InputError("give --coordinator, --processes and --process together, or --distributed alone")
+    start()
+    try:
+        detection = "deactivate" if all(given) else None
+        jax.distributed.initialize(coordinator, processes, process, cluster_detection_method=detection)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"the hosts could not be connected: {error}") from None
 
 
 def compute_dtype(precision: str) -> DTypeLike:

@@ -1,7 +1,7 @@
 """One optimiser step: gradients are summed over as many calls as the batch needs, then applied."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,12 +16,12 @@ from jaxdial.engine import runtime
 from jaxdial.engine.batches import Arrays, stack_calls
 from jaxdial.engine.mesh import place_call, replicated, shardings, with_shardings
 from jaxdial.engine.optimizer import make_optimizer, peak_rates
-from jaxdial.engine.params import abstract_params
+from jaxdial.engine.params import abstract_params, place_fixed
 from jaxdial.engine.task import AnyTask
 
 type Report = dict[str, Array]
 
-_PACKS_PER_ACCELERATOR = 8
+ACCELERATOR_PACKS = 8
 
 
 class State(NamedTuple):
@@ -30,7 +30,10 @@ class State(NamedTuple):
 
 
 class Stepper:
-    """The compiled programs of a run of `steps` steps. Calling it consumes the state that it is given."""
+    """The compiled programs of a run of `steps` steps. Calling it consumes the state that it is given.
+
+    Nothing is allocated before the first call, so the mesh may be abstract.
+    """
 
     def __init__(self, task: AnyTask, mesh: Mesh, steps: int) -> None:
         self._task, self._mesh = task, mesh
@@ -41,9 +44,20 @@ class Stepper:
 
         jit = partial(jax.jit, compiler_options=runtime.compiler_options())
         state, report = shardings(self.abstract), replicated(mesh)
-        self._accumulate = jit(self._add_gradients, donate_argnums=1, out_shardings=(state.params, report))
-        self._apply = jit(self._update, donate_argnums=(0, 1), out_shardings=(state, state.params, report))
-        self._gradients = jit(partial(optax.tree.zeros_like, params), out_shardings=state.params)()
+        self.accumulate = jit(self._add_gradients, donate_argnums=1, out_shardings=(state.params, report))
+        self.apply = jit(self._update, donate_argnums=(0, 1), out_shardings=(state, state.params, report))
+        self.packs_per_device = task.config.mesh.packs_per_device or (
+            1 if runtime.on_cpu() else ACCELERATOR_PACKS
+        )
+
+    @cached_property
+    def fixed(self) -> Params:
+        return place_fixed(self._task, self._mesh)
+
+    @cached_property
+    def _gradients(self) -> Params:
+        params = self.abstract.params
+        return jax.jit(partial(optax.tree.zeros_like, params), out_shardings=shardings(params))()
 
     def begin(self, params: Params) -> State:
         return State(
@@ -51,19 +65,20 @@ class Stepper:
         )
 
     def __call__(self, state: State, packs: Sequence[Arrays], step: int) -> tuple[State, Report]:
-        each = self._task.config.mesh.packs_per_device or (1 if runtime.on_cpu() else _PACKS_PER_ACCELERATOR)
         with jax.set_mesh(self._mesh):
             totals = []
-            for arrays, _ in stack_calls(packs, self._mesh.shape["data"], each):
+            for arrays, _ in stack_calls(packs, self._mesh.shape["data"], self.packs_per_device):
                 call = place_call(arrays, self._mesh)
-                self._gradients, sums = self._accumulate(state.params, self._gradients, call, np.int32(step))
+                self._gradients, sums = self.accumulate(
+                    state.params, self._gradients, self.fixed, call, np.int32(step)
+                )
                 totals.append(sums)
             sums = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
-            state, self._gradients, report = self._apply(state, self._gradients, sums)
+            state, self._gradients, report = self.apply(state, self._gradients, sums)
         return state, report
 
     def _add_gradients(
-        self, params: Params, gradients: Params, packs: Arrays, step: Array
+        self, params: Params, gradients: Params, fixed: Params, packs: Arrays, step: Array
     ) -> tuple[Params, Report]:
         step_key = jax.random.fold_in(jax.random.key(self._task.config.seed), step)
 
@@ -73,7 +88,7 @@ class Stepper:
             params = jax.tree.map(lambda x, rate: x if rate else jax.lax.stop_gradient(x), params, rates)
 
             def of_pack(pack: Arrays) -> Report:
-                return self._task.loss(params, pack, jax.random.fold_in(step_key, pack["number"]))
+                return self._task.loss(params | fixed, pack, jax.random.fold_in(step_key, pack["number"]))
 
             sums = jax.tree.map(jnp.sum, jax.vmap(of_pack, spmd_axis_name="data")(packs))
             return sums["loss"], sums

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -35,6 +35,8 @@ class Task[C: Config, Example, G: Group](ABC):
     config: C
     module: Any  # A flax.linen.Module. Typed as one, each `apply` would seem to return its variables too.
     row_length: int
+    #: If every so many units of a step make one pack, of one shape on every host, a host reads only its own.
+    units_per_pack: int | None = None
 
     # Files to examples
 
@@ -73,6 +75,14 @@ class Task[C: Config, Example, G: Group](ABC):
     @abstractmethod
     def restore(cls, config: C, folder: Path) -> Self:
         """Reads what `save` wrote."""
+
+    def adapter(self, assets: Path) -> Callable[[Params], Params] | None:
+        """What fits the NumPy weights of a run with these assets to this task, if they need fitting."""
+        return None
+
+    def fixed(self, shards: int) -> Params:
+        """Untrained arrays, for a model axis of `shards`. `loss` and `predict` find them in `params`."""
+        return {}
 
     def export(self, params: Params, folder: Path) -> None:
         raise InputError(f"a {self.config.task} run has no equivalent in the Hub's layout")

@@ -16,7 +16,7 @@ from jaxdial.engine.evaluation import Metrics, circumstances, evaluate
 from jaxdial.engine.events import Events
 from jaxdial.engine.model import Model
 from jaxdial.engine.params import initial_params
-from jaxdial.engine.pipeline import training_steps
+from jaxdial.engine.pipeline import host_share, step_count, training_steps
 from jaxdial.engine.progress import progress_bar
 from jaxdial.engine.runs import Run
 from jaxdial.engine.sources import Source
@@ -36,13 +36,15 @@ class Trainer:
         for source in filter(None, (train_data, eval_data)):
             source.check(task)
         self.task, self.mesh, self.train_data, self.eval_data = task, mesh, train_data, eval_data
-        self.batches = training_steps(task, train_data.examples)
-        self.stepper = Stepper(task, mesh, len(self.batches))
+        self.stepper = Stepper(task, mesh, step_count(task, train_data.examples))
+        self.batches = training_steps(
+            task, train_data.examples, host_share(mesh, self.stepper.packs_per_device)
+        )
         self._model: Model | None = None
 
     def starting_params(self, pretrained: Params) -> Params:
         if source := self.task.config.init_from:
-            return read_weights(Run(source), self.stepper.abstract.params)
+            return read_weights(Run(source), self.task, self.stepper.abstract.params)
         return initial_params(self.task, self.stepper.abstract.params, pretrained)
 
     def run(self, run: Run, params: Params | None) -> None:
@@ -97,7 +99,7 @@ class Trainer:
         run.finish(best | {"steps": steps, "train_seconds": seconds} | self.train_data.describe("train_data"))
 
     def _evaluate(self, params: Params) -> Metrics:
-        self._model = self._model or Model(self.task, params, self.mesh)
+        self._model = self._model or Model(self.task, params, self.mesh, self.stepper.fixed)
         self._model.params = params
         return evaluate(self._model, self.eval_data)[0] if self.eval_data else circumstances(self._model)
 

@@ -1,15 +1,10 @@
-import json
-import os
-import struct
 import subprocess
-import sys
 import time
 
 import chex
 import jax
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
 
 import jaxdial
 from jaxdial import InputError
@@ -17,31 +12,15 @@ from jaxdial.engine import config as settings
 from jaxdial.engine.optimizer import make_schedule
 from jaxdial.engine.pipeline import training_steps
 from tests import toy
+from tests.toy import logged
 
-ON_TWO_HOSTS = """
-import functools, json, sys, jax
-from jax._src.lib import _jax
-_jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
-port, rank, config, out = sys.argv[1:]
-jax.distributed.initialize(
-    f"127.0.0.1:{port}", 2, int(rank), cluster_detection_method="deactivate",
-    coordinator_bind_address=f"127.0.0.1:{port}",
-)
-import jaxdial
+TRAIN_AND_EVALUATE = """
+from jaxdial.engine.runtime import join_cluster
+join_cluster(address, 2, int(rank))
+config, out = arguments
 run = jaxdial.train(config, out=out, overrides={"mesh.data": 2})
 print(json.dumps(jaxdial.evaluate(run)))
 """
-
-
-def logged(run, tag):
-    values = {}
-    for path in sorted(jaxdial.Run(run).events.glob("events.*")):
-        content = path.read_bytes()
-        while content:
-            (size,) = struct.unpack("<Q", content[:8])
-            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-            values.update((event.step, x.simple_value) for x in event.summary.value if x.tag == tag)
-    return values
 
 
 def weights(run, **overrides):
@@ -70,18 +49,7 @@ def test_losses_agree_on_any_mesh_with_dropout_on(config, short_run, tmp_path, m
 
 
 def test_two_hosts_give_the_losses_and_scores_of_one(config, short_run, tmp_path):
-    port = str(20000 + os.getpid() % 10000)
-    hosts = [
-        subprocess.Popen(
-            [sys.executable, "-c", ON_TWO_HOSTS, port, rank, config, tmp_path], stdout=subprocess.PIPE
-        )
-        for rank in "01"
-    ]
-    try:
-        reports = [json.loads(host.communicate(timeout=240)[0].splitlines()[-1]) for host in hosts]
-    finally:
-        for host in hosts:
-            host.kill()
+    reports = toy.on_two_hosts(TRAIN_AND_EVALUATE, config, tmp_path)
     assert [(r["examples"], r["devices"], r["f1"]) for r in reports] == [
         (101, 2, short_run.metrics["f1"])
     ] * 2

@@ -25,7 +25,7 @@ class Passage(msgspec.Struct):
     mentions: list[Mention]
 
     def segments(self) -> list[str]:
-        """The text between mentions and inside them, in turn. The model tokenises each by itself."""
+        """The text between mentions and inside them, in turn."""
         edges = [edge for mention in self.mentions for edge in (mention.start, mention.end)]
         return [self.text[start:end] for start, end in pairwise([0, *edges, len(self.text)])]
 
