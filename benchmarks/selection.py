@@ -12,6 +12,7 @@ from pathlib import Path
 
 import typer
 from peer import Peer, compare
+from timing import peak_mebibytes
 
 import jaxdial
 from jaxdial.engine.sources import open_source
@@ -70,9 +71,7 @@ def long_document(run: Path, turns: list[Turn], words: int) -> str:
     document = "\n".join(" ".join(vocabulary[start : start + 50]) for start in starts)
     model = jaxdial.load(run)
     first = seconds(model, turns[0], document) - model.caller.compile_seconds
-    peak = next(x for x in Path("/proc/self/status").read_text().splitlines() if x.startswith("VmHWM"))
-    mebibytes = int(peak.split()[1]) >> 10
-    return f"{words:,} words: first turn {first:.2f} s, peak {mebibytes} MiB"
+    return f"{words:,} words: first turn {first:.2f} s, peak {peak_mebibytes()} MiB"
 
 
 def main(run: Path, rounds: int = 3, peer_examples: int = 58) -> None:

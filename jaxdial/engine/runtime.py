@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 from jaxdial.errors import InputError
 from jaxdial.nn.fused_attention import is_ampere_or_later
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # From glibc's malloc.h.
 
 
 @cache
@@ -36,7 +36,9 @@ def start() -> None:
 def _keep_freed_memory() -> None:
     """XLA allocates its temporaries on each call. Given back to the kernel, they are faulted in anew."""
     mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_MAX, 0)
+    # The largest blocks do go back, or the holes that they leave add up. glibc before 2.35 has no such choice.
+    if not mallopt(_M_MMAP_THRESHOLD, 2**30):
+        mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     mallopt(_M_ARENA_MAX, 1)
 
