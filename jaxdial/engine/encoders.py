@@ -1,6 +1,8 @@
 """The pretrained encoder that a task builds on, as one of its run's assets."""
 
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,9 +10,12 @@ from typing import Self
 from pydantic import Field
 
 from jaxdial.backbones import Checkpoint, EncoderConfig, Tokenizer
+from jaxdial.backbones.hub import model_folder
 from jaxdial.engine.config import Section
+from jaxdial.engine.runs import copy_files
+from jaxdial.engine.sources import locate
 from jaxdial.errors import InputError
-from jaxdial.records import read_json, validate
+from jaxdial.records import as_path, read_json, validate
 
 # A few quotations in another script are no reason to refuse a data set.
 _TOLERATED_SHARE = 0.05
@@ -71,3 +76,19 @@ class Backbone:
                 f"token for letters such as {letters[0]!r}. Use a multilingual encoder, such as "
                 "FacebookAI/xlm-roberta-base, or set model.check_script = false"
             )
+
+
+@contextmanager
+def tokenizer_folder(name: str) -> Iterator[Path]:
+    """A local folder with the tokenizer: `name` is a folder that is looked up as data is, or a Hub id."""
+    try:
+        source = locate(name)
+    except InputError:
+        if "://" in name:
+            raise
+        source = str(model_folder(name, weights=False))
+    with tempfile.TemporaryDirectory() as folder:
+        if "://" in source:
+            copy_files(as_path(source), as_path(folder))
+            source = folder
+        yield Path(as_path(source))

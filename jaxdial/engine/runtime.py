@@ -36,7 +36,7 @@ def start() -> None:
 def _keep_freed_memory() -> None:
     """XLA allocates its temporaries on each call. Given back to the kernel, they are faulted in anew."""
     mallopt = ctypes.CDLL(None).mallopt
-    # The largest blocks do go back, or the holes that they leave add up. glibc before 2.35 has no such choice.
+    # The largest blocks do go back, or the holes that they leave add up. An older glibc may refuse.
     if not mallopt(_M_MMAP_THRESHOLD, 2**30):
         mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -37,7 +37,7 @@ def cudnn(query: Heads, key: Heads, value: Heads, segments: Int[Array, "rows len
         mask = jnp.broadcast_to(mask, (rows, heads, length, length))
         return jax.nn.dot_product_attention(query, key, value, mask=mask, scale=1.0, implementation="cudnn")
 
-    return _on_each_shard(attend)(query, key, value, segments)
+    return _on_each_shard(attend, query, key, value, segments)
 
 
 def splash(query: Heads, key: Heads, value: Heads, segments: Int[Array, "rows length"]) -> Heads:
@@ -55,12 +55,13 @@ def splash(query: Heads, key: Heads, value: Heads, segments: Int[Array, "rows le
         segments = jnp.pad(segments.astype(jnp.int32), (0, extra), constant_values=-1)
         return kernel(*padded, splash_attention.SegmentIds(segments, segments))[:, :length].swapaxes(0, 1)
 
-    return _on_each_shard(jax.vmap(attend_row))(query, key, value, segments)
+    return _on_each_shard(jax.vmap(attend_row), query, key, value, segments)
 
 
-def _on_each_shard(attend: Callable[..., Array]) -> Callable[..., Array]:
-    """The compiler cannot split a kernel, so each device runs it on its own heads."""
-    if "model" not in jax.sharding.get_abstract_mesh().axis_names:
-        return attend
-    by_head = P(None, None, "model")
-    return jax.shard_map(attend, in_specs=(by_head,) * 3 + (P(),), out_specs=by_head, check_vma=False)
+def _on_each_shard(attend: Callable[..., Array], query: Heads, *others: Array) -> Heads:
+    """The compiler cannot split a kernel, so each device runs it on its own heads, or else on all."""
+    shards = jax.sharding.get_abstract_mesh().shape.get("model")
+    if shards:
+        by_head = P() if query.shape[2] % shards else P(None, None, "model")
+        attend = jax.shard_map(attend, in_specs=(by_head,) * 3 + (P(),), out_specs=by_head, check_vma=False)
+    return attend(query, *others)

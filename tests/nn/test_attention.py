@@ -59,9 +59,10 @@ def test_splash_equals_the_textbook_in_the_interpreter():
     )
 
 
-def test_splash_runs_on_a_mesh_under_the_engines_vmap():
+@pytest.mark.parametrize("shards", [HEADS, 2 * HEADS])
+def test_splash_runs_on_a_mesh_under_the_engines_vmap(shards):
     packs = [np.stack([x, x[::-1]]) for x in INPUTS]
-    with jax.set_mesh(make_mesh(config.Mesh(data=2, model=2))):
+    with jax.set_mesh(make_mesh(config.Mesh(data=2, model=shards))):
         out = jax.jit(jax.vmap(partial(ours, kernel="splash"), spmd_axis_name="data"))(*packs)
     np.testing.assert_allclose(out, jax.vmap(textbook)(*packs), atol=1e-5)
 

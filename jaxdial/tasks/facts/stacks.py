@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from jaxdial.backbones import Checkpoint, EncoderConfig, Tokenizer
-from jaxdial.backbones.hub import Params, model_folder
-from jaxdial.engine.encoders import Backbone
+from jaxdial.backbones.hub import Params
+from jaxdial.engine.encoders import Backbone, tokenizer_folder
 from jaxdial.errors import InputError
 from jaxdial.tasks.facts.config import Model
 
@@ -35,16 +35,14 @@ def _from_hub(settings: Model) -> tuple[Backbone, Params]:
 
 def _from_scratch(settings: Model, seed: int) -> tuple[Backbone, Params]:
     """Only the tokenizer is read. Word vectors are drawn here, since entities' start from them."""
-    folder = model_folder(settings.encoder, weights=False)
-    config = EncoderConfig(
-        vocab_size=Tokenizer(folder, settings.encoder).size,
-        hidden_size=settings.width,
-        num_hidden_layers=settings.lower_layers + (settings.upper_layers or _UPPER_LAYERS),
-        num_attention_heads=settings.width // _HEAD_WIDTH,
-        intermediate_size=4 * settings.width,
-    )
-    words = 0.02 * np.random.default_rng(seed).standard_normal(
-        (config.vocab_size, settings.width), np.float32
-    )
-    backbone = Backbone.from_checkpoint(settings, Checkpoint(settings.encoder, folder, config))
-    return backbone, {"embeddings": {"words": {"embedding": words}}}
+    with tokenizer_folder(settings.encoder) as folder:
+        config = EncoderConfig(
+            vocab_size=Tokenizer(folder, settings.encoder).size,
+            hidden_size=settings.width,
+            num_hidden_layers=settings.lower_layers + (settings.upper_layers or _UPPER_LAYERS),
+            num_attention_heads=settings.width // _HEAD_WIDTH,
+            intermediate_size=4 * settings.width,
+        )
+        backbone = Backbone.from_checkpoint(settings, Checkpoint(settings.encoder, folder, config))
+    words = np.random.default_rng(seed).standard_normal((config.vocab_size, settings.width), np.float32)
+    return backbone, {"embeddings": {"words": {"embedding": 0.02 * words}}}

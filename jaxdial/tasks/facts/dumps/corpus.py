@@ -1,11 +1,9 @@
 """The pretraining corpus: passages that fit the model, as a TFDS data set on ArrayRecord."""
 
 import hashlib
-import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +14,10 @@ import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.example_serializer import ExampleSerializer
 
-from jaxdial.backbones.hub import Checkpoint
 from jaxdial.backbones.tokenizer import Tokenizer
-from jaxdial.engine.runs import copy_files
+from jaxdial.engine.encoders import tokenizer_folder
 from jaxdial.engine.sources import TFDS_INFO, locate
 from jaxdial.errors import InputError
-from jaxdial.records import as_path
 from jaxdial.tasks.facts.dumps.cutting import Cutter
 from jaxdial.tasks.facts.dumps.passages import parse_passages
 from jaxdial.tasks.facts.dumps.staging import new_folder
@@ -57,7 +53,7 @@ def build_corpus(
 ) -> dict[str, int]:
     """Writes the splits train and validation, which holds that share of the paragraphs. Returns counts."""
     paths = [locate(path) for path in passages]
-    with new_folder(out, last=TFDS_INFO) as folder, _tokenizer_folder(tokenizer) as files:
+    with new_folder(out, last=TFDS_INFO) as folder, tokenizer_folder(tokenizer) as files:
         recipe = _Recipe(files, tokenizer, tokens, mentions)
         _cutter(recipe)  # A faulty tokenizer is found before any work is done.
         blocks = (lines for path in paths for lines in read_lines(path, workers))
@@ -146,19 +142,3 @@ def _features() -> Any:
 @lru_cache(1)
 def _cutter(recipe: _Recipe) -> Cutter:
     return Cutter(Tokenizer(recipe.tokenizer, recipe.tokenizer_name), recipe.tokens, recipe.mentions)
-
-
-@contextmanager
-def _tokenizer_folder(name: str) -> Iterator[Path]:
-    """A local copy of the tokenizer in a folder, or of a Hub encoder's."""
-    try:
-        source = locate(name)
-    except InputError:
-        if "://" in name:
-            raise
-        source = str(Checkpoint.open(name).folder)
-    with tempfile.TemporaryDirectory() as folder:
-        if "://" in source:
-            copy_files(as_path(source), as_path(folder))
-            source = folder
-        yield Path(as_path(source))
