@@ -13,7 +13,6 @@ from jaxdial.records import FilledText, validate
 from jaxdial.tasks.facts.dumps.passages import parse_passage
 from jaxdial.tasks.facts.metaqa import read_metaqa_questions
 from jaxdial.tasks.facts.tables import tidy
-from jaxdial.text.normalize import nfc
 
 MASK = "[MASK]"
 MAX_QUESTION_CHARACTERS = 5_000
@@ -48,7 +47,7 @@ def parse_example(record: Any, place: str, purpose: Purpose) -> Example:
     given = validate(_Question, record, place)
     if purpose != "predict" and not given.answers:
         raise InputError(f"{place}: answers is missing or empty; list the ids of the right entities")
-    text = nfc(given.question).strip()
+    text = tidy(given.question)
     if text.count(MASK) > 1:
         raise InputError(f"{place}: question has {text.count(MASK)} {MASK} tokens; keep one")
     text = text if MASK in text else f"{text} {MASK}"
