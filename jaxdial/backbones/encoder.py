@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 import flax.linen as nn
 import jax
@@ -21,7 +21,10 @@ SHARDING = (
     (r"words/embedding$", P(None, "model")),
 )
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+type Activation = Literal["gelu", "gelu_new", "relu"]
+type Rate = Annotated[float, pydantic.Field(ge=0, lt=1)]
+
+ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
     # jax.nn.gelu goes through erfc, which is slower than erf on a CPU.
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_new": partial(jax.nn.gelu, approximate=True),
@@ -41,10 +44,10 @@ class EncoderConfig(pydantic.BaseModel, frozen=True):
     max_position_embeddings: pydantic.PositiveInt = 512
     type_vocab_size: pydantic.PositiveInt = 2
     pad_token_id: int = pydantic.Field(default_factory=lambda seen: int(seen.get("model_type") != "bert"))
-    hidden_act: Literal["gelu", "gelu_new", "relu"] = "gelu"
+    hidden_act: Activation = "gelu"
     layer_norm_eps: float = 1e-12
-    hidden_dropout_prob: float = pydantic.Field(default=0.1, ge=0, lt=1)
-    attention_probs_dropout_prob: float = pydantic.Field(default=0.1, ge=0, lt=1)
+    hidden_dropout_prob: Rate = 0.1
+    attention_probs_dropout_prob: Rate = 0.1
     position_embedding_type: Literal["absolute"] = "absolute"
     is_decoder: Literal[False] = False
 
@@ -56,6 +59,26 @@ class EncoderConfig(pydantic.BaseModel, frozen=True):
     @property
     def max_length(self) -> int:
         return self.max_position_embeddings - self.first_position
+
+    def with_dropout(self, hidden: float | None, attention: float | None) -> Self:
+        """None keeps a rate as it is."""
+        return with_rates(self, hidden_dropout_prob=hidden, attention_probs_dropout_prob=attention)
+
+
+def with_rates[C: pydantic.BaseModel](config: C, **rates: float | None) -> C:
+    return config.model_copy(update={name: rate for name, rate in rates.items() if rate is not None})
+
+
+def positions_in(segments: Int[Array, "rows length"]) -> Int[Array, "rows length"]:
+    """Each token's place in its own sequence."""
+    index = jnp.arange(segments.shape[-1])
+    begins = jnp.where(segments != jnp.roll(segments, 1, axis=-1), index, 0)
+    return index - jax.lax.cummax(begins, axis=1)
+
+
+def flat_tokens(segments: Int[Array, "rows length"], *indices: Array) -> list[Int[Array, " tokens"]]:
+    """Whatever the padding holds is replaced: an id out of range would be NaN, which no mask removes."""
+    return [jnp.where(segments != 0, x, 0).reshape(-1) for x in indices]
 
 
 class Embeddings(nn.Module):
@@ -79,6 +102,7 @@ class Layer(nn.Module):
     config: EncoderConfig
     dtype: DTypeLike = jnp.float32
     attention: Kernel = "auto"
+    activation_dropout: float = 0.0
 
     @nn.compact
     def __call__(
@@ -105,7 +129,8 @@ class Layer(nn.Module):
         read = dense(width, name="attention_out")(read.reshape(x.shape))
         x = norm(name="attention_norm")(x + drop(read, train))
 
-        hidden = _ACTIVATIONS[config.hidden_act](dense(config.intermediate_size, name="expand")(x))
+        hidden = ACTIVATIONS[config.hidden_act](dense(config.intermediate_size, name="expand")(x))
+        hidden = Dropout(self.activation_dropout)(hidden, train)
         return norm(name="output_norm")(x + drop(dense(width, name="contract")(hidden), train))
 
 
@@ -135,12 +160,7 @@ class Encoder(nn.Module):
     ) -> Float[Array, "rows length width"]:
         segments = jnp.ones_like(ids) if segments is None else segments
         types = jnp.zeros_like(ids) if types is None else types
-        index = jnp.arange(ids.shape[-1])
-        begins = jnp.where(segments != jnp.roll(segments, 1, axis=-1), index, 0)
-        positions = index - jax.lax.cummax(begins, axis=1)
-
-        # Whatever the padding holds is replaced: an id out of range would be NaN, which no mask removes.
-        ids, types, positions = (jnp.where(segments != 0, x, 0).reshape(-1) for x in (ids, types, positions))
+        ids, types, positions = flat_tokens(segments, ids, types, positions_in(segments))
         if states is None:
             states = Embeddings(self.config, name="embeddings")(ids, types, positions, train)
         x = states.reshape(len(ids), -1)

@@ -67,7 +67,7 @@ class Tokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = True  # A "[SEP]" in a user's text is text.
-        self._templates = {parts: self._template(parts) for parts in (1, 2)}
+        self._template = cache(self._find_template)
         self._knows = cache(self._is_one_token)
 
     @property
@@ -79,6 +79,13 @@ class Tokenizer:
         if self._files.mask_token_id is None:
             raise InputError(f"{self.name}: the tokenizer has no mask token")
         return self._files.mask_token_id
+
+    @property
+    def end_id(self) -> int:
+        """The token that ends a generated text."""
+        if self._files.eos_token_id is None:
+            raise InputError(f"{self.name}: the tokenizer has no end token")
+        return self._files.eos_token_id
 
     def save(self, folder: Path) -> None:
         self._files.save_pretrained(folder)
@@ -107,6 +114,10 @@ class Tokenizer:
         encodings = self._backend.encode_batch_fast([nfc(text) for text in texts], add_special_tokens=False)
         return [np.array(encoding.ids, np.int32) for encoding in encodings]
 
+    def decode(self, ids: Sequence[int] | np.ndarray) -> str:
+        """The text of these tokens, without the special ones."""
+        return self._backend.decode(np.asarray(ids).tolist())
+
     def tokenize(self, texts: Sequence[str]) -> list[Tokenized]:
         """Tokenises each distinct text once."""
         composed = {text: compose(text) for text in dict.fromkeys(texts)}
@@ -116,13 +127,13 @@ class Tokenizer:
 
     def special_count(self, parts: int) -> int:
         """How many special tokens `join` adds to one part or to two."""
-        return len(self._templates[parts]) - parts
+        return len(self._template(parts)) - parts
 
     def join(self, *parts: np.ndarray) -> tuple[Tokens, list[int]]:
         """Puts the model's special tokens around one or two runs of ids. Also returns where each run is."""
         ids: list[Sequence[int] | np.ndarray] = []
         types, offsets = [], []
-        for part, special, token_type in self._templates[len(parts)]:
+        for part, special, token_type in self._template(len(parts)):
             if part is not None:
                 offsets.append(sum(map(len, ids)))
             ids.append([special] if part is None else parts[part])
@@ -141,7 +152,7 @@ class Tokenizer:
         pieces = [id_ for id_ in self.ids([letter])[0].tolist() if self._backend.decode([id_], False).strip()]
         return len(pieces) == 1 and pieces[0] != self._files.unk_token_id
 
-    def _template(self, parts: int) -> list[tuple[int | None, int, int]]:
+    def _find_template(self, parts: int) -> list[tuple[int | None, int, int]]:
         """For each place in an input: the part that goes there or None, a special token's id, the type."""
         encoding = self._backend.encode("a", "a" if parts == 2 else None)
         uses_types = "token_type_ids" in self._files.model_input_names

@@ -1,21 +1,21 @@
-"""The pretrained encoder that a task builds on, as one of its run's assets."""
+"""The pretrained model that a task builds on, as one of its run's assets."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, cast
 
 from pydantic import Field
 
-from jaxdial.backbones import Checkpoint, EncoderConfig, Tokenizer
-from jaxdial.backbones.hub import model_folder
+from jaxdial.backbones import BartConfig, Checkpoint, EncoderConfig, GPT2Config, Tokenizer
+from jaxdial.backbones.hub import ModelConfig, model_folder, parse_config
 from jaxdial.engine.config import Section
 from jaxdial.engine.runs import copy_files
 from jaxdial.engine.sources import locate
 from jaxdial.errors import InputError
-from jaxdial.records import as_path, read_json, validate
+from jaxdial.records import as_path, read_json
 
 # A few quotations in another script are no reason to refuse a data set.
 _TOLERATED_SHARE = 0.05
@@ -32,15 +32,20 @@ class EncoderSettings(Section, frozen=True):
 
 
 @dataclass(frozen=True)
-class Backbone:
+class Backbone[C: ModelConfig]:
     settings: EncoderSettings
-    saved_config: EncoderConfig
+    saved_config: C
     tokenizer: Tokenizer
 
     @classmethod
-    def from_checkpoint(cls, settings: EncoderSettings, checkpoint: Checkpoint) -> Self:
+    def from_checkpoint(cls, settings: EncoderSettings, checkpoint: Checkpoint[C]) -> Self:
         tokenizer = Tokenizer(checkpoint.folder, checkpoint.name)
-        if tokenizer.size > (known := checkpoint.config.vocab_size):
+        if isinstance(checkpoint.config, EncoderConfig):
+            tokenizer.special_count(2)  # Refuses a tokenizer without [CLS] and [SEP].
+        # BART's last token is <mask>, which no text gives and which bart-large-cnn has no vector for.
+        if tokenizer.size - isinstance(checkpoint.config, BartConfig) > (
+            known := checkpoint.config.vocab_size
+        ):
             raise InputError(
                 f"{checkpoint.name}: the tokenizer has {tokenizer.size} tokens, the model {known}"
             )
@@ -50,7 +55,8 @@ class Backbone:
 
     @classmethod
     def restore(cls, settings: EncoderSettings, folder: Path) -> Self:
-        config = validate(EncoderConfig, read_json(folder / "encoder.json"), "the run's encoder.json")
+        kinds = EncoderConfig, GPT2Config, BartConfig
+        config = parse_config(read_json(folder / "encoder.json"), "the run's encoder.json", *kinds)
         return cls(settings, config, Tokenizer(folder, settings.encoder))
 
     def save(self, folder: Path) -> None:
@@ -58,13 +64,9 @@ class Backbone:
         self.tokenizer.save(folder)
 
     @property
-    def config(self) -> EncoderConfig:
-        """The encoder's config, with the run's dropout where that is set."""
-        rates = {
-            "hidden_dropout_prob": self.settings.dropout,
-            "attention_probs_dropout_prob": self.settings.attention_dropout,
-        }
-        return self.saved_config.model_copy(update={key: x for key, x in rates.items() if x is not None})
+    def config(self) -> C:
+        """The model's config, with the run's dropout where that is set."""
+        return cast(C, self.saved_config.with_dropout(self.settings.dropout, self.settings.attention_dropout))
 
     def check_script(self, texts: Sequence[str], place: str) -> None:
         if not self.settings.check_script:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 type Heads = Float[Array, "rows length heads head_width"]
 
@@ -29,15 +29,14 @@ def cudnn_supports(dtype: DTypeLike, length: int, head_width: int) -> bool:
     )
 
 
-def cudnn(query: Heads, key: Heads, value: Heads, segments: Int[Array, "rows length"]) -> Heads:
-    def attend(query: Array, key: Array, value: Array, segments: Array) -> Array:
-        rows, length, heads, _ = query.shape
-        mask = segments[:, None, :, None] == segments[:, None, None, :]
+def cudnn(query: Heads, key: Heads, value: Heads, mask: Bool[Array, "rows queries keys"]) -> Heads:
+    def attend(query: Array, key: Array, value: Array, mask: Array) -> Array:
+        rows, _, heads, _ = query.shape
         # Under vmap, cuDNN's wrapper reshapes the mask as if it had every head.
-        mask = jnp.broadcast_to(mask, (rows, heads, length, length))
+        mask = jnp.broadcast_to(mask[:, None], (rows, heads, *mask.shape[1:]))
         return jax.nn.dot_product_attention(query, key, value, mask=mask, scale=1.0, implementation="cudnn")
 
-    return _on_each_shard(attend, query, key, value, segments)
+    return _on_each_shard(attend, query, key, value, mask)
 
 
 def splash(query: Heads, key: Heads, value: Heads, segments: Int[Array, "rows length"]) -> Heads:

@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers.pre_tokenizers import ByteLevel
-from transformers import AutoTokenizer, RobertaTokenizer, XLMRobertaConfig, XLMRobertaTokenizer
+from transformers import AutoTokenizer, GPT2Tokenizer, RobertaTokenizer, XLMRobertaConfig, XLMRobertaTokenizer
 
-from jaxdial.backbones import Tokenizer
+from jaxdial import InputError
+from jaxdial.backbones import Checkpoint, EncoderConfig, GPT2Config, Tokenizer
+from jaxdial.engine.encoders import Backbone, EncoderSettings
 
 SPECIAL = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
@@ -56,6 +58,32 @@ def test_token_spans_are_distinct_trimmed_slices(tokenizers, kind, text):
 def test_a_special_token_in_users_text_is_text(tokenizers):
     assert 3 not in tokenizers["words"].ids(["a [SEP] b"])[0]
     assert not {1, 2} & set(tokenizers["bytes"].ids(["a </s> <pad>"])[0])
+
+
+def test_gpt2s_tokenizer_decodes_and_serves_a_generator_but_no_encoder(tmp_path):
+    pieces = [*sorted(ByteLevel.alphabet()), "<|endoftext|>"]
+    GPT2Tokenizer(vocab={piece: n for n, piece in enumerate(pieces)}, merges=[]).save_pretrained(tmp_path)
+    settings = EncoderSettings(encoder="gpt2", dropout=0.3)
+    config = GPT2Config(vocab_size=257, n_embd=2, n_layer=1, n_head=1)
+    (tmp_path / "run").mkdir()
+    Backbone.from_checkpoint(settings, Checkpoint("gpt2", tmp_path, config)).save(tmp_path / "run")
+    backbone = Backbone.restore(settings, tmp_path / "run")
+    assert (backbone.saved_config, backbone.config.resid_pdrop, backbone.config.attn_pdrop) == (
+        config,
+        0.3,
+        0.1,
+    )
+
+    (ids,) = backbone.tokenizer.ids([text := " 서울, <|endoftext|> !"])
+    assert backbone.tokenizer.end_id == 256 and backbone.tokenizer.decode([*ids, 256]) == text
+    encoder = EncoderConfig(**dict(config.decoder))
+    with pytest.raises(InputError, match=r"adds no \[CLS\]"):
+        Backbone.from_checkpoint(settings, Checkpoint("gpt2", tmp_path, encoder))
+
+
+def test_a_tokenizer_without_an_end_token_says_so(tokenizers):
+    with pytest.raises(InputError, match="no end token"):
+        _ = tokenizers["words"].end_id
 
 
 def test_a_fused_particle_is_split_off_and_stays_so_when_saved(folders, tmp_path):

@@ -53,6 +53,22 @@ def test_outputs_and_gradients_equal_the_textbook(monkeypatch, platform, rate):
     )
 
 
+def test_masked_attention_reads_keys_of_another_length_and_zero_where_it_has_none():
+    mask = np.random.default_rng(0).random((2, 12, 5)) < 0.4
+    assert not mask.any(axis=-1).all()
+
+    def expected(query, key, value):
+        query, key, value = (x.reshape(2, -1, HEADS, 8) for x in (query, key[:, :5], value[:, :5]))
+        weights = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", query, key) / 8**0.5, where=mask[:, None])
+        return jnp.einsum("bhqk,bkhd->bqhd", weights, value).reshape(2, 12, 16)
+
+    chex.assert_trees_all_close(
+        with_gradients(lambda q, k, v: attention.masked_attention(q, k[:, :5], v[:, :5], mask, heads=HEADS)),
+        with_gradients(expected),
+        atol=1e-5,
+    )
+
+
 def test_splash_equals_the_textbook_in_the_interpreter():
     chex.assert_trees_all_close(
         with_gradients(partial(ours, kernel="splash")), with_gradients(textbook), atol=1e-5
