@@ -11,10 +11,12 @@ from typing import Any
 
 
 class Peer:
-    def __init__(self, model: str | Path, keep_memory: bool = True, **settings: Any) -> None:
+    def __init__(
+        self, model: str | Path, keep_memory: bool = True, script: str = "pytorch_reader.py", **settings: Any
+    ) -> None:
         if "JAXDIAL_PEER_PYTHON" not in os.environ:
             sys.exit("Set $JAXDIAL_PEER_PYTHON to a Python that has torch and transformers.")
-        command = [os.environ["JAXDIAL_PEER_PYTHON"], Path(__file__).with_name("pytorch_reader.py"), model]
+        command = [os.environ["JAXDIAL_PEER_PYTHON"], Path(__file__).with_name(script), model]
         # The allocator settings that jaxdial gives itself.
         allocator = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
         self._process = subprocess.Popen(
@@ -26,7 +28,7 @@ class Peer:
         )
         self.settings = settings | {"batch_size": 1}
 
-    def run(self, pairs: list[tuple[str, str]]) -> tuple[float, list[str]]:
+    def run(self, pairs: list[tuple[str, str]]) -> tuple[float, list[Any]]:
         """The seconds taken, and the answers."""
         print(json.dumps(self.settings | {"pairs": pairs}), file=self._process.stdin, flush=True)
         reply = json.loads(self._process.stdout.readline())
