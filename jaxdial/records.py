@@ -3,12 +3,13 @@
 import difflib
 import json
 import os
+import tomllib
 import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from lzma import LZMAError
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Annotated, Any, Literal, get_args
 from zipfile import BadZipFile
 
 import fsspec
@@ -31,6 +32,17 @@ def _not_blank(text: str) -> str:
 
 type Text = Annotated[str, pydantic.Field(max_length=MAX_TEXT_CHARACTERS)]
 type FilledText = Annotated[Text, pydantic.AfterValidator(_not_blank)]
+type Role = Annotated[
+    Literal["user", "agent"],
+    pydantic.BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
+]
+
+
+class Said(pydantic.BaseModel):
+    """One turn of a request's `history`."""
+
+    role: Role
+    text: Text
 
 
 def filesystem_of(address: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -50,6 +62,14 @@ def as_path(address: str | os.PathLike[str]) -> epath.Path:
         raise InputError(f"{name}: should be a local path or a gs:// address")
     filesystem_of(name)
     return epath.Path(name)
+
+
+def empty_folder(address: str | os.PathLike[str]) -> epath.Path:
+    """A place where files can be written without replacing any."""
+    folder = as_path(address)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{address}: exists and is not an empty folder")
+    return folder
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -94,16 +114,29 @@ def read_json(path: str | os.PathLike[str]) -> Any:
     return parse_json(read_bytes(path), os.fspath(path))
 
 
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: invalid TOML: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path}: the TOML is nested too deeply") from None
+
+
 def write_json(path: str | os.PathLike[str], value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
     """Writes a local or remote file whole or not at all."""
     target = as_path(path)
     unfinished = target.with_name(f"{target.name}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    unfinished.write_bytes(text.encode())
+    unfinished.write_bytes(content)
     unfinished.replace(target)
 
 
@@ -130,7 +163,7 @@ def validate[Record: pydantic.BaseModel](kind: type[Record], value: Any, place: 
             near = nearest(str(fault["loc"][-1]), set(keys) - kind.model_fields.keys())
             cause = "is missing" + (f" (there is a key {near!r})" if near else "")
         case "extra_forbidden":
-            near = nearest(path, field_paths(kind))
+            near = nearest(path, field_paths(kind)) or _nearest_in_table(kind, fault["loc"])
             cause = "is not a known key" + (f"; did you mean {near}?" if near else "")
         case "value_error":
             cause = str(fault["ctx"]["error"])
@@ -157,6 +190,13 @@ def field_paths(kind: type[pydantic.BaseModel]) -> list[str]:
         if isinstance(field.annotation, type) and issubclass(field.annotation, pydantic.BaseModel):
             paths += [f"{name}.{inner}" for inner in field_paths(field.annotation)]
     return paths
+
+
+def _nearest_in_table(kind: type[pydantic.BaseModel], place: tuple[int | str, ...]) -> str | None:
+    """For a key in one of several tables whose names the user chose."""
+    field = kind.model_fields.get(str(place[0]))
+    table = get_args(field.annotation)[-1:] if field else ()
+    return nearest(str(place[-1]), getattr(table[0], "model_fields", ())) if table else None
 
 
 def _brief(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,7 +11,7 @@ import regex
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from jaxdial.errors import InputError
-from jaxdial.records import nearest, read_bytes
+from jaxdial.records import nearest, read_toml
 
 type Settings = dict[str, Any]
 
@@ -99,14 +98,7 @@ def read_settings(config: str | os.PathLike[str]) -> Settings:
         near = nearest(name, shipped)
         hint = f"did you mean {near}?" if near else f"those are: {', '.join(sorted(shipped))}"
         raise InputError(f"{name}: neither a file nor a shipped config; {hint}")
-    try:
-        return tomllib.loads(read_bytes(shipped.get(name, name)).decode("utf-8-sig"))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{name}: invalid TOML: {error}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{name}: not UTF-8 text; save it as UTF-8") from None
-    except RecursionError:
-        raise InputError(f"{name}: the TOML is nested too deeply") from None
+    return read_toml(shipped.get(name, name))
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Settings:

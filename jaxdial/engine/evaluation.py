@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -21,10 +22,7 @@ _LIBRARIES = ("jaxdial", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "
 def evaluate(model: Model, source: Source) -> tuple[Metrics, list[Result]]:
     """The rate runs from tokenising through decoding. Compiling is reported beside it."""
     examples = list(source.examples)
-    compiled_before, began = model.caller.compile_seconds, time.perf_counter()
-    results = model.predict(examples, "eval")
-    compile_seconds = model.caller.compile_seconds - compiled_before
-    seconds = time.perf_counter() - began - compile_seconds
+    results, seconds, compile_seconds = timed(model, lambda: model.predict(examples, "eval"))
     metrics = {
         **model.task.score(examples, results),
         "examples": len(examples),
@@ -34,6 +32,14 @@ def evaluate(model: Model, source: Source) -> tuple[Metrics, list[Result]]:
         **source.describe("data"),
     }
     return metrics | circumstances(model), results
+
+
+def timed[T](model: Model, work: Callable[[], T]) -> tuple[T, float, float]:
+    """The work's result, its seconds without compiling, and those of compiling."""
+    compiled_before, began = model.caller.compile_seconds, time.perf_counter()
+    result = work()
+    compile_seconds = model.caller.compile_seconds - compiled_before
+    return result, time.perf_counter() - began - compile_seconds, compile_seconds
 
 
 def circumstances(model: Model) -> Metrics:

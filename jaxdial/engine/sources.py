@@ -25,6 +25,7 @@ _SHARE = regex.compile(r"\[(?:(\d+)%)?:(?:(\d+)%)?\]$")
 _BEFORE_SPLIT = regex.compile(r"@(?=[^@/]*$)")
 _TFDS_NAME = regex.compile(r"[a-zA-Z](?!.*://).*")
 _CHECKED = 200
+_PACKAGE = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _open_file(task: type[Task], name: str, purpose: Purpose) -> Source:
         examples = [task.parse(*line, purpose) for line in json_lines(io.BytesIO(read_bytes(path)), path)]
         files = [path]
     else:
-        examples, files = task.read(path, purpose), [path, *task.companions(path)]
+        examples, files = task.read(path, purpose), [*_file(path), *task.companions(path)]
     if share:
         topics = list(dict.fromkeys(map(task.topic, examples)))
         first, stop = (len(topics) * int(percent) // 100 for percent in (share[1] or 0, share[2] or 100))
@@ -85,9 +86,16 @@ def _open_file(task: type[Task], name: str, purpose: Purpose) -> Source:
     return Source(examples, name, share[0] if share else "all", sha256, files)
 
 
+def _file(path: str) -> list[str]:
+    """A folder is no file to read: a task names those in it."""
+    filesystem, inner = filesystem_of(path)
+    return [] if filesystem.isdir(inner) else [path]
+
+
 def locate(name: str) -> str:
-    """The file or folder of this name, in the working folder or else under $JAXDIAL_DATA."""
-    for path in (name, name if "://" in name else posixpath.join(data_folder(), name)):
+    """The file or folder of this name: in the working folder, under $JAXDIAL_DATA, or a shipped domain."""
+    folders = [] if "://" in name else [data_folder(), *[str(_PACKAGE)] * name.startswith("domains/")]
+    for path in (name, *(posixpath.join(folder, name) for folder in folders)):
         filesystem, inner = filesystem_of(path)
         if filesystem.exists(inner):
             return path

@@ -5,10 +5,11 @@ from jaxdial.nn.dense import Dense, product
 from jaxdial.nn.dropout import Dropout, keep_scale
 from jaxdial.nn.norm import LayerNorm
 from jaxdial.nn.pooling import attentive_pool, segment_max, segment_mean
-from jaxdial.nn.recurrent import BiGRU
+from jaxdial.nn.recurrent import GRU, BiGRU
 from jaxdial.nn.spans import BestSpans, best_spans, segment_log_softmax
 
 __all__ = [
+    "GRU",
     "BestSpans",
     "BiGRU",
     "Dense",

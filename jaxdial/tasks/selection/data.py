@@ -4,23 +4,18 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import pydantic
 from pydantic import BaseModel, Field
 
 from jaxdial.engine.task import Purpose
 from jaxdial.errors import InputError
-from jaxdial.records import MAX_TEXT_CHARACTERS, Text, validate
+from jaxdial.records import MAX_TEXT_CHARACTERS, Said, Text, validate
 from jaxdial.text.normalize import locate
 from jaxdial.text.splitting import split_spans
 
 MAX_SPANS = 100_000
-
-type Role = Annotated[
-    Literal["user", "agent"],
-    pydantic.BeforeValidator(lambda role: role.lower() if isinstance(role, str) else role),
-]
 
 
 @dataclass(frozen=True)
@@ -59,19 +54,14 @@ class Turn:
     span: tuple[int, int] | None = None
 
 
-class _Said(BaseModel):
-    role: Role
-    text: Text
-
-
 class _Request(BaseModel):
     id: Any = None
-    history: list[_Said]
+    history: list[Said]
     document: list[Text]
 
     @pydantic.field_validator("history")
     @classmethod
-    def _says_something(cls, history: list[_Said]) -> list[_Said]:
+    def _says_something(cls, history: list[Said]) -> list[Said]:
         if not any(said.text.strip() for said in history):
             raise ValueError("is empty")
         return history

@@ -7,8 +7,8 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from jaxdial.engine.task import Purpose
 from jaxdial.errors import InputError
-from jaxdial.records import FilledText, Text, filesystem_of, read_json, validate
-from jaxdial.tasks.selection.data import Document, Role, Turn, Utterance
+from jaxdial.records import FilledText, Role, Text, filesystem_of, read_json, validate
+from jaxdial.tasks.selection.data import Document, Turn, Utterance
 
 
 class _Span(BaseModel):
