@@ -6,9 +6,21 @@ from typing import TYPE_CHECKING, Any
 from jaxdial.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxdial.api import Model, Run, dry_run, evaluate, export, load, train
+    from jaxdial.api import Model, Run, compare, dry_run, evaluate, export, generate, load, simulate, train
 
-__all__ = ["InputError", "Model", "Run", "dry_run", "evaluate", "export", "load", "train"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Run",
+    "compare",
+    "dry_run",
+    "evaluate",
+    "export",
+    "generate",
+    "load",
+    "simulate",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,25 +1,27 @@
 """The Python API. The command line is a thin layer over it."""
 
+import json
 import os
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from jaxdial import tasks
-from jaxdial.engine import evaluation, runtime
+from jaxdial.engine import comparison, evaluation, runtime
 from jaxdial.engine.config import Config, Settings, override, read_settings
 from jaxdial.engine.mesh import make_mesh
-from jaxdial.engine.model import Model
+from jaxdial.engine.model import CHUNK, Model
 from jaxdial.engine.params import abstract_params, initial_params
 from jaxdial.engine.runs import Run, copy_files
-from jaxdial.engine.sources import Data, Source, open_source
+from jaxdial.engine.sources import Data, Source, locate, open_source
 from jaxdial.engine.task import AnyTask, Task, official_ids
 from jaxdial.errors import InputError
-from jaxdial.records import as_path, write_json
+from jaxdial.records import as_path, empty_folder, write_json, write_text
 
 type Address = str | os.PathLike[str]
 type Overrides = Mapping[str, Any] | None
@@ -92,28 +94,93 @@ def evaluate(
     if isinstance(run, Model) and overrides:
         raise InputError("a loaded model takes no overrides; give them to jaxdial.load")
     model = run if isinstance(run, Model) else load(run, overrides)
-    examples = model.config.data.eval if examples is None else examples
-    if examples is None:
-        raise InputError("nothing to evaluate on: the model has no data.eval, so name a data set with --data")
-    source = open_source(type(model.task), examples, "eval")
-    source.check(model.task)
+    source = _evaluation_source(model, examples)
     if predictions is not None:
-        _check_replaceable(predictions, source)
+        official_ids(example.id for example in source.examples)
+        _check_replaceable(predictions, source, "predictions")
     metrics, results = evaluation.evaluate(model, source)
     if predictions is not None and runtime.is_main_process():
         write_json(predictions, model.task.official(list(source.examples), results))
     return metrics
 
 
+def simulate(
+    run: Address | Model,
+    dialogues: int = 1000,
+    seed: int = 0,
+    *,
+    corpus: Data | None = None,
+    transcripts: Address | None = None,
+) -> dict[str, Any]:
+    """Lets simulated users talk to a tracker, and reports how many get what they wanted.
+
+    They learn their goals and words from `corpus`; by default, from the run's `data.eval`.
+    `transcripts` names a JSON Lines file to write.
+    """
+    from jaxdial.tasks.tracking import Tracking
+    from jaxdial.tasks.tracking.simulator.simulation import MAX_DIALOGUES, Simulator, report
+
+    if not 0 < dialogues <= MAX_DIALOGUES:
+        raise InputError(f"dialogues should be between 1 and {MAX_DIALOGUES:,} (got {dialogues})")
+    model = run if isinstance(run, Model) else load(run)
+    if not isinstance(model.task, Tracking):
+        raise InputError(f"only a tracking run can be simulated, and this is a {model.config.task} run")
+    source = _evaluation_source(model, corpus)
+    if transcripts is not None:
+        _check_replaceable(transcripts, source, "transcripts")
+
+    def system(requests: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        return [*model.run(batched((model.parse(x, "a simulated dialogue") for x in requests), CHUNK))]
+
+    simulator = Simulator(model.task.labels, model.task.wording, source.examples)
+    talked, seconds, compile_seconds = evaluation.timed(
+        model, lambda: [*simulator.run(system, dialogues, seed)]
+    )
+    if transcripts is not None and runtime.is_main_process():
+        write_text(transcripts, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in talked))
+    speed = {"dialogues_per_second": dialogues / seconds, "compile_seconds": compile_seconds}
+    return report(talked) | speed | {"seed": seed} | source.describe("data") | evaluation.circumstances(model)
+
+
+def compare(
+    runs: Sequence[Address], *, score: str | None = None, plot: Address | None = None
+) -> list[dict[str, Any]]:
+    """A row for each finished run, from its `metrics.json`. `plot` names a .png, .svg or .pdf file to draw.
+
+    `score` is a key of the metrics; by default, each task's main one.
+    """
+    rows = [
+        comparison.describe(run, _restore(*tasks.configure(run.settings(), str(run)), run), score)
+        for run in map(Run, runs)
+    ]
+    if plot is not None and rows:
+        comparison.plot(rows, os.fspath(plot))
+    return rows
+
+
+def generate(domain: Address, folder: Address) -> dict[str, int]:
+    """Writes a domain file's corpus in the schema-guided format. Returns each part's number of dialogues."""
+    from jaxdial.tasks.tracking.generating import write_corpus
+
+    return write_corpus(locate(os.fspath(domain)), empty_folder(folder))
+
+
 def export(run: Address | Model, folder: Address) -> None:
     """Writes a reader in the Hub's layout, into a folder that is new or empty."""
-    target = as_path(folder)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{folder}: exists and is not an empty folder")
+    target = empty_folder(folder)
     model = run if isinstance(run, Model) else load(run)
     with tempfile.TemporaryDirectory() as staging:
         model.task.export(jax.device_get(model.params), Path(staging))
         copy_files(as_path(staging), target)
+
+
+def _evaluation_source(model: Model, examples: Data | None) -> Source:
+    examples = model.config.data.eval if examples is None else examples
+    if examples is None:
+        raise InputError("nothing to evaluate on: the model has no data.eval, so name a data set with --data")
+    source = open_source(type(model.task), examples, "eval")
+    source.check(model.task)
+    return source
 
 
 def _training_source(kind: type[Task], examples: Data | None, place: str) -> Source:
@@ -173,12 +240,11 @@ def _restore(kind: type[Task], config: Config, run: Run) -> AnyTask:
         return kind.restore(config, folder)
 
 
-def _check_replaceable(predictions: Address, source: Source) -> None:
+def _check_replaceable(file: Address, source: Source, content: str) -> None:
     """Finds out before the work is done, and keeps a slip of the keyboard from destroying the data."""
-    target = as_path(predictions)
-    official_ids(example.id for example in source.examples)
+    target = as_path(file)
     if target.is_dir() or (Path(target).exists() and not Path(target).is_file()):
-        raise InputError(f"{predictions}: is not a regular file; name one for the predictions")
+        raise InputError(f"{file}: is not a regular file; name one for the {content}")
     if target in map(as_path, source.files):
-        raise InputError(f"{predictions}: is the data set itself; name another file for the predictions")
+        raise InputError(f"{file}: is the data set itself; name another file for the {content}")
     target.parent.mkdir(parents=True, exist_ok=True)

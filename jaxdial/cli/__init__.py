@@ -31,6 +31,7 @@ RunArgument = Annotated[
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a config key. Repeatable.")
 ]
+FolderArgument = Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Prints one flat JSON object.")]
 
 
@@ -94,9 +95,58 @@ def predict(run: RunArgument, settings: SetOption = None) -> None:
 
 
 @app.command()
-def export(
-    run: RunArgument, folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")]
+def simulate(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A tracking run.")],
+    dialogues: Annotated[int, typer.Option(metavar="N", help="How many to simulate.")] = 1000,
+    seed: Annotated[int, typer.Option(metavar="S", help="The same seed gives the same users.")] = 0,
+    data: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="What the users learn from. Default: the run's data.eval."),
+    ] = None,
+    transcripts: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Writes the dialogues, as JSON Lines.")
+    ] = None,
+    as_json: JsonOption = False,
 ) -> None:
+    """Let simulated users talk to a tracker, and report how many succeed."""
+    _show(jaxdial.simulate(run, dialogues, seed, corpus=data, transcripts=transcripts), as_json)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Finished runs, of any task.")],
+    score: Annotated[str | None, typer.Option(metavar="KEY", help="Default: each task's main score.")] = None,
+    plot: Annotated[
+        str, typer.Option(metavar="FILE", help="A .png, .svg or .pdf file.")
+    ] = "jaxdial-compare.png",
+    as_json: Annotated[bool, typer.Option("--json", help="Prints a JSON object for each run.")] = False,
+) -> None:
+    """Print a table of runs, and plot their scores against their size and speed."""
+    rows = jaxdial.compare(runs, score=score, plot=plot)
+    logging.getLogger(__name__).info("Saved the plot in %s", plot)
+    if as_json:
+        print(*map(json.dumps, rows), sep="\n")
+        return
+    keys = [key for key in rows[0] if not key.endswith("sha256")]
+    table = [
+        ["#", *keys],
+        *([str(n), *(_cell(row[key]) for key in keys)] for n, row in enumerate(rows, start=1)),
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+@app.command()
+def generate(
+    domain: Annotated[str, typer.Argument(metavar="DOMAIN", help="A domain file.")], folder: FolderArgument
+) -> None:
+    """Write a domain file's dialogues in the schema-guided format."""
+    _show(jaxdial.generate(domain, folder), as_json=False)
+
+
+@app.command()
+def export(run: RunArgument, folder: FolderArgument) -> None:
     """Write a reader in the Hub's layout, for transformers."""
     jaxdial.export(run, folder)
 
@@ -131,4 +181,8 @@ def _show(metrics: dict[str, Any], as_json: bool) -> None:
         return
     shown = {key: value for key, value in metrics.items() if "." not in key and not key.endswith("sha256")}
     for key, value in shown.items():
-        print(f"{key:<{max(map(len, shown))}}  {f'{value:.2f}' if isinstance(value, float) else value}")
+        print(f"{key:<{max(map(len, shown))}}  {_cell(value)}")
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else str(value)

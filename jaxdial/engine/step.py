@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax.traverse_util import flatten_dict
 from jax.sharding import Mesh
 from jaxtyping import Array
 
@@ -98,12 +99,18 @@ class Stepper:
 
     def _update(self, state: State, gradients: Params, sums: Report) -> tuple[State, Params, Report]:
         count = jnp.maximum(sums["count"], 1)
-        gradients = optax.tree.scale(1 / count, gradients)
-        updates, moments = self._optimizer.update(gradients, state.optimizer, state.params)
+        means = self._unless_frozen(optax.tree.scale(1 / count, gradients), optax.tree.zeros_like(gradients))
+        updates, moments = self._optimizer.update(means, state.optimizer, state.params)
         report = {name: total / count for name, total in sums.items() if name != "count"}
-        report["gradient_norm"] = optax.tree.norm(gradients)
-        return (
-            State(optax.apply_updates(state.params, updates), moments),
-            optax.tree.zeros_like(gradients),
-            report,
-        )
+        report["gradient_norm"] = optax.tree.norm(means)
+        updated = State(optax.apply_updates(state.params, updates), moments), optax.tree.zeros_like(gradients)
+        return *self._unless_frozen(updated, (state, gradients)), report
+
+    def _unless_frozen[T](self, new: T, old: T) -> T:
+        """`old` for whatever belongs to a frozen parameter, so that no pass is made over it."""
+        rates = flatten_dict(peak_rates(self._task.config.optimizer, self.abstract.params))
+
+        def pick(path: tuple, one: Array, other: Array) -> Array:
+            return one if rates.get(tuple(x.key for x in path if hasattr(x, "key")), 1) else other
+
+        return jax.tree.map_with_path(pick, new, old)

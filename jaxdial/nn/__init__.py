@@ -1,6 +1,6 @@
 """Layers and array functions that know nothing of tasks: arrays in, arrays out."""
 
-from jaxdial.nn.attention import Kernel, self_attention
+from jaxdial.nn.attention import Kernel, masked_attention, self_attention
 from jaxdial.nn.dense import Dense, product
 from jaxdial.nn.dropout import Dropout, keep_scale
 from jaxdial.nn.norm import LayerNorm
@@ -19,6 +19,7 @@ __all__ = [
     "attentive_pool",
     "best_spans",
     "keep_scale",
+    "masked_attention",
     "product",
     "segment_log_softmax",
     "segment_max",

@@ -26,7 +26,7 @@ def test_shipped_configs_open_by_name_and_their_keys_are_documented(path):
         ({"train.batch_size": 0}, r"toy.toml: train.batch_size should be greater than 0 \(got 0\)"),
         ({"precision": "half"}, "precision should be 'auto', 'float32' or 'bfloat16'"),
         ({"train": {"steps": 2, "epochs": 1}}, "train sets both steps and epochs"),
-        ({"task": "writing"}, "task should be one of facts, reading, selection"),
+        ({"task": "writing"}, "task should be one of facts, planning, reading, selection, tracking"),
         ({"precision.x": 1}, "precision is a value, not a table"),
         ({"data.train": None}, "data.train is missing"),
         ({"data.eval": "absent.json"}, "absent.json: no such file .*JAXDIAL_DATA"),

@@ -32,7 +32,7 @@ type Lines = Annotated[list[Line], BeforeValidator(lambda x: [x] if isinstance(x
 class Slot(Section, frozen=True):
     label: Line | None = None
     values: Lines = []
-    choices: dict[str, Lines] = {}
+    choices: dict[Line, Lines] = {}
     dontcare: bool = False
     ask: Lines = []
     answer: Lines = []
@@ -68,10 +68,10 @@ class Domain(Section, frozen=True):
     name: Line
     language: Literal["en", "ko"]
     dialogues: int = Field(default=2400, ge=10, le=100_000)
-    held_out: float = Field(default=0.2, gt=0, le=0.5)
+    held_out: float = Field(default=0.2, ge=0, le=0.5)
     seed: int = 0
-    slots: dict[str, Slot] = Field(default={}, max_length=schema.MAX_SLOTS)
-    intents: dict[str, Intent] = Field(min_length=1, max_length=schema.MAX_INTENTS)
+    slots: dict[Line, Slot] = Field(default={}, max_length=schema.MAX_SLOTS)
+    intents: dict[Line, Intent] = Field(min_length=1, max_length=schema.MAX_INTENTS)
     user: User
     agent: Agent
 
@@ -128,7 +128,7 @@ def _faults(domain: Domain) -> Iterator[tuple[str, Any]]:
         yield from _line_faults(f"{place}.answer", slot.answer, [name], "this slot", needs=name)
     for name, intent in domain.intents.items():
         place = f"intents.{name}"
-        yield place, name in (NO_INTENT, "") and "has a reserved name; choose another"
+        yield place, name == NO_INTENT and "has a reserved name; choose another"
         yield f"{place}.say", len({*intent.say}) < 2 and "needs two phrasings or more, as some are held out"
         for key, known, kind in (("required", domain.slots, "a slot"), ("then", domain.intents, "an intent")):
             for other in getattr(intent, key):

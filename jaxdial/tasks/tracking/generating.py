@@ -31,8 +31,8 @@ _LEADS_IN, _FOLLOWS_UP, _GIVES_UP, _CHANGES_A_VALUE, _DOES_NOT_CARE = 0.3, 0.5, 
 def generate_part(path: str, part: Part) -> list[Dialogue]:
     domain = read_domain(path)
     writer = _Writer(domain, part)
-    held_out = max(1, round(domain.dialogues * domain.held_out))
-    count = domain.dialogues - held_out if part == "train" else held_out
+    held_out = round(domain.dialogues * domain.held_out)
+    count = domain.dialogues - held_out if part == "train" else held_out or domain.dialogues // 5
     return [
         Dialogue(tuple(writer.turns()), f"{part}_{n}", f"{path}, dialogue {n}", writer.schema)
         for n in range(count)
@@ -92,7 +92,7 @@ class _Writer:
         if (key := tuple(lines)) not in self._own:
             distinct = sorted({plain(line): line for line in lines}.values())
             random.Random(f"{self._domain.seed}/{distinct}").shuffle(distinct)
-            count = max(1, round(len(distinct) * self._domain.held_out))
+            count = max(self._domain.held_out > 0, round(len(distinct) * self._domain.held_out))
             self._own[key] = (distinct[:count] if self._part == "dev" else distinct[count:]) or distinct
         return self._rng.choice(self._own[key])
 

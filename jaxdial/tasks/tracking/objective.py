@@ -16,6 +16,8 @@ from jaxdial.tasks.tracking.labels import ANY, END, MAX_VALUE_TOKENS, Labels
 from jaxdial.tasks.tracking.model import Tracker
 
 _TAGGING, _ARGUMENTS = 0.3, 0.5
+_FEW = 16
+_HOPELESS = -15.0
 
 
 class Tracked(NamedTuple):
@@ -30,12 +32,12 @@ class Tracked(NamedTuple):
 
 
 class _Decoding(NamedTuple):
-    number: Int[Array, ""]
     going: Bool[Array, " queries"]
+    least_odds: Float[Array, " queries"]
     state: Float[Array, "queries width"]
     token: Int[Array, " queries"]
+    length: Int[Array, " queries"]
     written: Int[Array, "queries steps"]
-    odds: Float[Array, " queries"]
 
 
 def _cross_entropy(logits: Array, labels: Array, counted: Array) -> Array:
@@ -89,37 +91,42 @@ def track(tracker: Tracker, params: Params, row: Arrays) -> Tracked:
         for x in (jnp.arange(len(goals))[:, None, None], goals[..., None], slots)
     )
 
-    # A required slot's best value is written even if none is likelier, in case the next act needs one.
-    required = jnp.asarray(labels.required)[goals].reshape(-1)
-
-    def step(now: _Decoding) -> _Decoding:
-        first = now.number == 0
-        logits = call(read, row, now.state, turn, slot * first, now.token, method="choose")
-        pointer, vocabulary = map(jax.nn.log_softmax, logits)
+    def step(now: _Decoding, turn: Array, slot: Array) -> tuple[_Decoding, Array]:
+        pointer, vocabulary = map(
+            jax.nn.log_softmax, call(read, row, now.state, turn, slot, now.token, method="choose")
+        )
         outputs = vocabulary + pointer[:, :1]
         copying = jax.nn.logsumexp(pointer[:, 1:], axis=-1)
         odds = jnp.logaddexp(copying, jax.nn.logsumexp(outputs[:, 1:], axis=-1)) - outputs[:, END]
-        going = now.going & ((odds > 0) | (first & required))
+        writes = now.going & (odds > now.least_odds)
 
         copies = copying > outputs[:, 1:].max(axis=-1)
         token = jnp.where(copies, pointer[:, 1:].argmax(axis=-1) + 1, 0)
         output = jnp.where(copies, END, outputs[:, 1:].argmax(axis=-1) + 1)
+        here = writes[:, None] & (jnp.arange(MAX_VALUE_TOKENS) == now.length[:, None])
         return _Decoding(
-            now.number + 1,
-            going & (copies | (output > ANY + len(labels.choices))),
-            call(read, now.state, token[None], output[None], method="advance")[0],
-            token,
-            now.written.at[:, now.number].set((token - output) * going),
-            jnp.where(first, odds, now.odds),
-        )
+            going=writes
+            & (copies | (output > ANY + len(labels.choices)))
+            & (now.length + 1 < MAX_VALUE_TOKENS),
+            least_odds=jnp.zeros_like(odds),
+            state=call(read, now.state, token[None], output[None], method="advance")[0],
+            token=token,
+            length=now.length + writes,
+            written=jnp.where(here, (token - output)[:, None], now.written),
+        ), odds
 
-    begun = call(read, row, turn, goal, slot, method="begin")
-    nothing = jnp.zeros((len(slot), MAX_VALUE_TOKENS), jnp.int32)
-    *_, written, odds = jax.lax.while_loop(
-        lambda now: (now.number < MAX_VALUE_TOKENS) & now.going.any(),
-        step,
-        _Decoding(jnp.int32(0), slot > 0, begun, nothing[:, 0], nothing, jnp.zeros(len(slot))),
-    )
+    def go_on(now: _Decoding) -> _Decoding:
+        """Most slots end at their first step, so the others go on a few at a time."""
+        few = jnp.argsort(~now.going, stable=True)[: max(_FEW, len(slot) // _FEW)]
+        stepped, _ = step(jax.tree.map(lambda x: x[few], now), turn[few], jnp.zeros_like(few))
+        return jax.tree.map(lambda whole, part: whole.at[few].set(part), now, stepped)
+
+    begun, nothing = call(read, row, turn, goal, slot, method="begin"), jnp.zeros_like(slot)
+    # A required slot's best value is written even if none is likelier, in case the next act needs one.
+    least_odds = jnp.where(jnp.asarray(labels.required)[goals].reshape(-1), _HOPELESS, 0)
+    blank = jnp.zeros((len(slot), MAX_VALUE_TOKENS), jnp.int32)
+    first, odds = step(_Decoding(slot > 0, least_odds, begun, nothing, nothing, blank), turn, slot)
+    written = jax.lax.while_loop(lambda now: now.going.any(), go_on, first).written
     return Tracked(
         goals,
         (heads.restarts > 0) & labels.forgets,

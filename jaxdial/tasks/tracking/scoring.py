@@ -23,7 +23,14 @@ def score_dialogues(dialogues: Sequence[Dialogue], results: Sequence[Result]) ->
                 right["intent_accuracy"].append(tracked["intents"].get(frame.service) == frame.intent)
                 pairs["slot_f1"].append((state, frame.state))
                 own = changes(before.get(frame.service, {}), frame.state)
-                pairs["turn_slot_f1"].append((changes(_state(earlier, frame.service), state), own))
+                # A value that stands is no news, in whichever of its spellings it is written again.
+                known = {
+                    slot: frame.state[slot]
+                    if slot not in own and same_value(x, frame.state.get(slot, ()))
+                    else x
+                    for slot, x in _state(earlier, frame.service).items()
+                }
+                pairs["turn_slot_f1"].append((changes(known, state), own))
             if reply:
                 acts = {(act["act"], act["slot"]) for act in tracked["acts"]}
                 right["act_type_accuracy"].append({x for x, _ in acts} == {act.act for act in reply})

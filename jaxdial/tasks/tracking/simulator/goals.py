@@ -85,6 +85,9 @@ def _reached_goals(dialogue: Dialogue, schema: Schema) -> Iterator[Goal]:
             intent = schema.intent(frame.service, frame.intent)
             slots = {slot: frame.state[slot][0] for slot in intent.slots if slot in frame.state}
             said = {*changes(earlier, frame.state), *(act.slot for act in pending.acts)}
+            # An optional slot that came up later is no part of what the user set out to do.
+            for slot in said - asked - {*intent.required_slots} - {act.slot for act in pending.acts}:
+                slots.pop(slot, None)
             unasked = [slot for slot in slots if slot not in asked]
             if all(slot in slots for slot in intent.required_slots):
                 opening, inherited = ([x for x in unasked if (x in said) == new] for new in (True, False))

@@ -38,7 +38,9 @@ def fill(template: Template, values: Mapping[str, str]) -> tuple[str, list[Span]
 
 def bare_template(act: str, slot: str, has_value: bool) -> Template:
     """For an act that the corpus has no words for."""
-    words = " ".join(filter(None, ["" if act in (ANSWER, "INFORM_INTENT") else act, slot])).replace("_", " ")
+    if act == ANSWER:
+        return "", slot, ""
+    words = f"{act} {slot}".replace("_", " ").strip()
     return (f"{words.lower()}: ", slot, "") if has_value else (words.lower(),)
 
 
