@@ -62,7 +62,7 @@ class Classifying(Planning[Input]):
     def encode_seen(self, turns: Sequence[Turn], train: bool) -> list[Input]:
         return [
             Input((number,), (tokens,), self.given(turn), self.topic_number.get(plain(turn.topic), 0))
-            for number, (turn, tokens) in enumerate(zip(turns, self.pair_inputs(turns), strict=True))
+            for number, (turn, tokens) in enumerate(zip(turns, self.inputs.pairs(turns), strict=True))
         ]
 
     def collate(self, pack: Pack[Input]) -> Arrays:

@@ -18,7 +18,8 @@ from jaxdial.backbones.hub import Params
 from jaxdial.backbones.tokenizer import Tokens
 from jaxdial.engine.batches import Arrays, Pack, padded
 from jaxdial.tasks.planning.data import Turn, plain
-from jaxdial.tasks.planning.task import BEST, Planning, Ranked, shared_passes, with_given
+from jaxdial.tasks.planning.inputs import shared_passes
+from jaxdial.tasks.planning.task import BEST, Planning, Ranked, with_given
 from jaxdial.text.packing import bucket
 
 _LABEL_TOKENS = 32
@@ -128,7 +129,7 @@ class GPT2Writing(Writing):
         return self.dialogue_units(examples)
 
     def encode_seen(self, turns: Sequence[Turn], train: bool) -> list[Prompted]:
-        said, profiles = self.utterance_ids(turns), self.profile_ids(turns)
+        said, profiles = self.inputs.utterances(turns), self.inputs.profiles(turns)
         (prompt,) = self.backbone.tokenizer.ids(["\n"])
         branches = [[*prompt, *self.target(turn)[:-1]] for turn in turns]
         # What a turn reads must not depend on its label, so the longest target always has room.
@@ -183,7 +184,7 @@ class BartWriting(Writing):
     def encode_seen(self, turns: Sequence[Turn], train: bool) -> list[Prompted]:
         return [
             Prompted([number], (tokens,), [0], [self.given(turn)], [self.target(turn)])
-            for number, (turn, tokens) in enumerate(zip(turns, self.pair_inputs(turns), strict=True))
+            for number, (turn, tokens) in enumerate(zip(turns, self.inputs.pairs(turns), strict=True))
         ]
 
     def lay_out(self, last: Sequence[int], targets: Sequence[Sequence[int]]) -> dict[str, Sequence[int]]:

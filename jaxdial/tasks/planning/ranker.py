@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,29 +15,18 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxdial.backbones import Encoder
 from jaxdial.backbones.hub import Params
-from jaxdial.backbones.tokenizer import Tokenized, Tokens
-from jaxdial.engine.batches import Arrays, Pack, one_pack, padded
+from jaxdial.engine.batches import Arrays, Pack, padded
 from jaxdial.tasks.planning.candidates import Candidates, Listed, collect_precedents
+from jaxdial.tasks.planning.conversations import UTTERANCES_PER_ROW, Conversation, pack_conversations
 from jaxdial.tasks.planning.data import Turn, plain
+from jaxdial.tasks.planning.inputs import shared_passes
 from jaxdial.tasks.planning.ranker_model import LONGEST_SPAN, NEVER, Ranker
-from jaxdial.tasks.planning.task import BEST, Planning, shared_passes
+from jaxdial.tasks.planning.task import BEST, Planning
 from jaxdial.text.packing import bucket
 
 _UTTERANCES, _UTTERANCE_TOKENS = 32, 64
-_ROWS, _UTTERANCES_PER_ROW = 8, 10
 _GOLD_SPANS = 4
 _KEPT = 2 * BEST
-
-
-@dataclass(frozen=True)
-class Conversation:
-    """Turns that continue each other, with the utterances of the last."""
-
-    numbers: Sequence[int]
-    turns: Sequence[Turn]
-    sequences: Sequence[Tokens]
-    words: Sequence[Tokenized]
-    listed: Listed
 
 
 class Best(NamedTuple):
@@ -82,34 +71,10 @@ class Ranking(Planning[Conversation]):
         return self.candidates(turns, [self.given(turn) - 1 for turn in turns], train)
 
     def pack(self, groups: Sequence[Conversation], train: bool) -> list[Pack[Conversation]]:
-        """First fit, into packs of one shape unless a conversation is long or alone."""
-
-        def size(group: Conversation) -> np.ndarray:
-            tokens = sum(max(len(x.ids), self.row_length // 16) for x in group.sequences)
-            return np.array(
-                [
-                    1.02 * tokens / self.row_length,
-                    (len(group.sequences) + 1) / _UTTERANCES_PER_ROW,
-                    2 * len(group.turns) / _UTTERANCES_PER_ROW,
-                ]
-            )
-
-        bins: list[tuple[np.ndarray, list[Conversation]]] = []
-        for group in sorted(groups, key=lambda group: -size(group)[0]):
-            needed = size(group)
-            used, members = next((x for x in bins if (x[0] + needed).max() <= _ROWS), (np.zeros(3), []))
-            bins += [(used, members)] * (not members)
-            used += needed
-            members.append(group)
-        packs = []
-        for used, members in bins:
-            pack = one_pack(members, self.row_length)
-            rows = bucket(max(pack.shape[0], int(np.ceil(used.max()))), _ROWS if len(groups) > 1 else 2)
-            packs.append(replace(pack, shape=(rows, self.row_length)))
-        return packs
+        return pack_conversations(groups, self.row_length)
 
     def collate(self, pack: Pack[Conversation]) -> Arrays:
-        utterances, groups = pack.shape[0] * _UTTERANCES_PER_ROW, pack.groups
+        utterances, groups = pack.shape[0] * UTTERANCES_PER_ROW, pack.groups
         firsts = np.cumsum([1, *(len(group.sequences) for group in groups)])
         said = [x for group in groups for x in group.turns[-1].history]
         turns = [(first, group, x) for first, group in zip(firsts, groups, strict=False) for x in group.turns]
@@ -152,7 +117,7 @@ class Ranking(Planning[Conversation]):
             # Targets, which are 0 outside training.
             "said_types": by_utterance([self.type_number.get(plain(x.goal_type), -1) + 1 for x in said]),
             "topic": by_turn([self.topic_number.get(plain(turn.topic), 0) for _, _, turn in turns]),
-            "topic_spans": by_turn([self._spans(pack.offsets[first - 1 :], *rest) for first, *rest in turns]),
+            "topic_spans": by_turn([self._spans(pack.offsets[n - 1 :], group, x) for n, group, x in turns]),
         }
 
     def _spans(self, offsets: Sequence[int], group: Conversation, turn: Turn) -> np.ndarray:
@@ -205,14 +170,12 @@ class Ranking(Planning[Conversation]):
 
         def span_text(index: int) -> str:
             token, length = divmod(index, LONGEST_SPAN)
-            (one, words), first = (
-                said[utterance[token]],
-                token - pack.offsets[utterance[token]] - self._offset,
-            )
+            one, words = said[utterance[token]]
+            first = token - pack.offsets[utterance[token]] - self._offset
             return one.text[words.starts[first] : words.ends[first + length]]
 
         for turn, group in enumerate(x for x in pack.groups for _ in x.turns):
-            names, totals = {}, Counter[str]()
+            names, totals = dict[str, str](), Counter[str]()
             for (scores, indices), name_of in (
                 (output.listed, group.listed.names.__getitem__),
                 (output.spans, span_text),

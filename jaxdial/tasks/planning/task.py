@@ -1,4 +1,4 @@
-"""What the four kinds of planner have in common: data, labels, the input settings, results and scores."""
+"""What the four kinds of planner have in common: their labels, the input settings, and results."""
 
 import zlib
 from abc import abstractmethod
@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxdial.backbones import Checkpoint, EncoderConfig, encoder
@@ -23,7 +22,8 @@ from jaxdial.errors import InputError
 from jaxdial.records import nearest, read_json, write_json
 from jaxdial.tasks.planning.config import PlanningConfig
 from jaxdial.tasks.planning.data import FOUR_TYPES, Turn, Utterance, parse_turn, plain, read_durecdial
-from jaxdial.text.metrics import percent
+from jaxdial.tasks.planning.inputs import Inputs
+from jaxdial.tasks.planning.scoring import score_turns
 
 BEST = 5
 _LONGEST_UTTERANCE = 5000  # Characters. No model here reads more of one.
@@ -36,11 +36,14 @@ class Ranked(NamedTuple):
     topics: Array
 
 
-class Planning[G: Group](Task[PlanningConfig, Turn, G]):
-    """Each kind predicts the type first, and then the topic for that type or for the given one.
+class Answering(Group, Protocol):
+    @property
+    def numbers(self) -> Sequence[int]:
+        """The examples that this group answers."""
 
-    A group has `numbers`: the examples that it answers.
-    """
+
+class Planning[G: Answering](Task[PlanningConfig, Turn, G]):
+    """Each kind predicts the type first, and then the topic for that type or for the given one."""
 
     config_type = PlanningConfig
     main_score = "topic_hit@1"
@@ -59,6 +62,7 @@ class Planning[G: Group](Task[PlanningConfig, Turn, G]):
         self.type_number = {plain(name): number for number, name in enumerate(self.types)}
         self.topic_number = {plain(name): number for number, name in enumerate(self.topics)}
         self.length = min(config.inputs.length, backbone.config.max_length)
+        self.inputs = Inputs(backbone.tokenizer, self.length)
         self.module = self.build(backbone.config, runtime.compute_dtype(config.precision), config.attention)
 
     @abstractmethod
@@ -145,9 +149,8 @@ class Planning[G: Group](Task[PlanningConfig, Turn, G]):
 
     def sample_pack(self) -> Arrays:
         turn = Turn((Utterance("user", "a"),), goal_type=self.types[0], topic=self.topics[0])
-        return jax.tree.map(
-            jnp.asarray, self.collate(self.pack(self.encode([turn], train=True), train=True)[0])
-        )
+        (pack,) = self.pack(self.encode([turn], train=True), train=True)
+        return jax.tree.map(jnp.asarray, self.collate(pack))
 
     def init(self, key: PRNGKeyArray) -> Params:
         return self.module.init(key, self.sample_pack())["params"]
@@ -155,7 +158,7 @@ class Planning[G: Group](Task[PlanningConfig, Turn, G]):
     def decode(self, examples: Sequence[Turn], outputs: Iterable[tuple[Pack[G], Any]]) -> list[Result]:
         results = {}
         for pack, output in outputs:
-            numbers = (number for group in pack.groups for number in group.numbers)  # type: ignore[attr-defined]
+            numbers = (number for group in pack.groups for number in group.numbers)
             for number, types, topics in zip(
                 numbers, output.types, self.name_topics(pack, output), strict=False
             ):
@@ -170,26 +173,7 @@ class Planning[G: Group](Task[PlanningConfig, Turn, G]):
         return ([self.topics[x] for x in best if x >= 0] for best in output.topics)
 
     def score(self, examples: Sequence[Turn], results: Sequence[Result]) -> dict[str, Any]:
-        """Over the paper's four types, and each of them. Data that has none of those is scored whole."""
-        whole = not any(plain(turn.goal_type) in FOUR_TYPES for turn in examples)
-        hits: dict[str, list[bool]] = defaultdict(list)
-        for turn, result in zip(examples, results, strict=True):
-            own_type = FOUR_TYPES.get(plain(turn.goal_type))
-            for kind, gold in (("type", turn.goal_type), ("topic", turn.topic)):
-                right = [plain(name) == plain(gold) for name in result[f"{kind}s"]]
-                scored = own_type or whole
-                for k in (1, 3, 5) if scored else ():
-                    hits[f"{kind}_hit@{k}"].append(any(right[:k]))
-                unseen = scored and kind == "topic" and plain(gold) not in self.topic_number
-                for part in filter(None, ["all", own_type, unseen and "unseen"]):
-                    hits[f"{part}_{kind}_hit@1"].append(any(right[:1]))
-        counts = {
-            "scored_examples": len(hits["type_hit@1"]),
-            "unseen_examples": len(hits.get("unseen_topic_hit@1", ())),
-        }
-        return {
-            key: percent(hits[key]) for key in sorted(hits, key=lambda key: (key.count("_"), key))
-        } | counts
+        return score_turns(examples, results, self.topic_number)
 
     def official(self, examples: Sequence[Turn], results: Sequence[Result]) -> list[Result]:
         return [
@@ -197,54 +181,12 @@ class Planning[G: Group](Task[PlanningConfig, Turn, G]):
             for id_, result in zip(official_ids(x.id for x in examples), results, strict=True)
         ]
 
-    def utterance_ids(self, turns: Sequence[Turn]) -> dict[Utterance, np.ndarray]:
-        """Each distinct utterance under its role."""
-        said = [*dict.fromkeys(x for turn in turns for x in turn.history[-self.length :])]
-        return dict(
-            zip(said, self.backbone.tokenizer.ids([f" {x.role}: {x.text}" for x in said]), strict=True)
-        )
-
-    def profile_ids(self, turns: Sequence[Turn]) -> dict[Any, np.ndarray]:
-        """Each distinct profile, in at most half of an input."""
-        profiles = [*dict.fromkeys(turn.profile for turn in turns)]
-        texts = ["".join(f" {key}: {', '.join(values)}." for key, values in x) for x in profiles]
-        return {
-            x: ids[: self.length // 2]
-            for x, ids in zip(profiles, self.backbone.tokenizer.ids(texts), strict=True)
-        }
-
-    def pair_inputs(self, turns: Sequence[Turn]) -> list[Any]:
-        """For a model that reads each turn anew: the latest history, and the profile after it."""
-        said, profiles, tokenizer = (
-            self.utterance_ids(turns),
-            self.profile_ids(turns),
-            self.backbone.tokenizer,
-        )
-        inputs = []
-        for turn in turns:
-            after = [profiles[turn.profile]] * bool(turn.profile)
-            room = self.length - tokenizer.special_count(1 + len(after)) - sum(map(len, after))
-            history = np.concatenate([said[x] for x in turn.history[-self.length :]])
-            inputs.append(tokenizer.join(history[-room:], *after)[0])
-        return inputs
-
     def dialogue_units(self, examples: Sequence[Turn]) -> list[list[Turn]]:
         """For a model that reads a dialogue once for all its turns."""
         dialogues = defaultdict(list)
         for turn in _trained_on(self.config, examples):
             dialogues[turn.dialogue].append(turn)
         return [*dialogues.values()]
-
-
-def shared_passes(turns: Sequence[Turn], fits: Callable[[list[int]], bool]) -> Iterator[list[int]]:
-    """Runs of turns that each continue the one before, as long as `fits` takes them whole."""
-    numbers: list[int] = []
-    for number, turn in enumerate(turns):
-        if numbers and not (turn.continues(turns[numbers[-1]]) and fits([*numbers, number])):
-            yield numbers
-            numbers = []
-        numbers.append(number)
-    yield numbers
 
 
 def with_given(given: Array, predicted: Array) -> Array:

@@ -77,7 +77,7 @@ def choose_room(dialogues: Sequence[Encoded]) -> Room:
     sizes = np.array([size_of(dialogue) for dialogue in dialogues])
     largest = 1.1 * np.percentile(sizes, 99.9, axis=0, method="higher") + 1
     tokens = max(_SHORTEST_ROW, int(-(-largest[0] // 64) * 64))
-    usual = 1.15 * tokens * sizes.sum(axis=0) / max(1, sizes[:, 0].sum())
+    usual = 1.15 * tokens * sizes.sum(axis=0) / max(1, int(sizes[:, 0].sum()))
     return Room(tokens, *(int(-(-x // 8) * 8) for x in np.maximum(largest, usual)[1:]))
 
 

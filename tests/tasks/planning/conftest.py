@@ -21,7 +21,7 @@ inputs = {{ setting = "gold_type", length = 96 }}
 top = {{ width = 32, dropout = 0 }}
 train = {{ steps = 120, batch_size = 8 }}
 optimizer.learning_rate = 1e-2
-mesh.data = 1
+mesh.data = 2
 """
 
 

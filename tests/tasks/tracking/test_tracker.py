@@ -94,7 +94,7 @@ def test_the_papers_model_learns_to_point_to_write_and_to_track_two_services(tmp
         * 4
     ]
     (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
-    overrides = {"model": PAPER | {"width": 32, "dropout": 0}, "base": ALL_BASES, "mesh.data": 1}
+    overrides = {"model": PAPER | {"width": 32, "dropout": 0}, "base": ALL_BASES, "mesh.data": 2}
     overrides |= {
         "train.steps": 100,
         "optimizer.learning_rate": 1e-2,
@@ -110,16 +110,19 @@ def test_the_papers_model_learns_to_point_to_write_and_to_track_two_services(tmp
 def test_a_loss_ignores_padding_and_neighbours(dialogues):
     task = prepared(dialogues, model={"width": 16, "dropout": 0, "context": 2}, base=ALL_BASES)
     params, key = jax.jit(task.init)(jax.random.key(0)), jax.random.key(0)
-    loss = jax.jit(lambda pack: task.loss(params, pack, key)["loss"])
+    loss = jax.jit(jax.value_and_grad(lambda params, pack: task.loss(params, pack, key)["loss"]))
 
-    def total(some, garbage=False):
+    def total(some, garbage=False, empty=False):
         (pack,) = task.pack(task.encode(some, train=True), train=True)
         arrays = task.collate(pack)
         for name in ("ids", "stems", "shapes", "positions") if garbage else ():
             arrays[name][arrays["utterance"] == 0] = 10**6
-        return float(loss(arrays))
+        value, gradients = loss(params, jax.tree.map(np.zeros_like, arrays) if empty else arrays)
+        assert jax.tree.all(jax.tree.map(lambda x: np.isfinite(x).all(), gradients))
+        return float(value)
 
     together = total(dialogues[:8])
+    assert total(dialogues[:8], empty=True) == 0
     assert total(dialogues[:8], garbage=True) == together
     assert sum(total(dialogues[n : n + 2]) for n in range(0, 8, 2)) == pytest.approx(together, rel=1e-5)
 
