@@ -79,10 +79,10 @@ def write_generator(folder, family, texts):
 def plans(files, tmp_path_factory):
     """A folder with the data, and a config for each kind. Dev also asks about things that training lacks."""
     folder, rng = tmp_path_factory.mktemp("plans"), random.Random(0)
-    rare = [f"{a} {b}" for a in THINGS[:4] for b in FILLER]
+    *rare, new, newer = rng.sample([f"{a} {b}" for a in THINGS[:4] for b in FILLER], 28)
     train = [dialogue(rng, x) for x in THINGS[:4] * 10] + [dialogue(rng, x, f"{x} red") for x in rare]
     write_durecdial(folder / "train.txt", train)
-    write_durecdial(folder / "dev.txt", [dialogue(rng, asked) for asked in THINGS * 3])
+    write_durecdial(folder / "dev.txt", [dialogue(rng, asked) for asked in [*THINGS[:4], new, newer] * 3])
     texts = [
         f" {x}"
         for one in train

@@ -84,7 +84,7 @@ def test_a_long_dialogue_is_cut_as_each_of_its_turns_would_be(plans, tmp_path, k
 def test_a_training_dialogue_gets_the_features_that_the_others_give(plans):
     turns = read_durecdial(str(plans / "train.txt"), "train")
     learned = prepared(plans, "ranker")[0].learned
-    for number in ("0", "67"):
+    for number in ("0", "65"):
         own, others = ([x for x in turns if (x.dialogue == number) == is_own] for is_own in (True, False))
         without = learned | {
             "precedents": collect_precedents(others, learned["types"], learned["topics"])["precedents"]
