@@ -18,7 +18,8 @@ def labels(dialogues):
 
 
 def test_a_training_dialogue_gets_what_systems_fitted_without_it_say(dialogues, labels):
-    few, differs = dialogues[:6], 0
+    lone = next(x for x in dialogues if any("time" in y.turn.frames[0].state for y in x.exchanges()))
+    few, differs = [lone, *[x for x in dialogues if "BookTable" not in repr(x)][:5]], 0
     fitted = BaseSystems.fit(labels, few)
     for dialogue in few:
         others = BaseSystems.fit(labels, [x for x in few if x is not dialogue])
