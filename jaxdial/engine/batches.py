@@ -89,6 +89,13 @@ def shared_packs[G: Group](groups: Sequence[G], row_length: int, vary: bool = Fa
     return packs
 
 
+def row_packs[G: Group](groups: Sequence[G], row_lengths: Sequence[int]) -> list[Pack[G]]:
+    """A pack for each row, at whichever length it fills best, for groups of one long sequence each."""
+    sequences = [only for (only,) in (group.sequences for group in groups)]
+    rows = [(row, _offsets(sequences, [row], row.capacity)) for row in _rows(sequences, row_lengths)]
+    return [Pack([groups[n] for n in at], (1, row.capacity), [*at.values()]) for row, at in rows]
+
+
 def own_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
     """A pack for each group, as tall as it needs. Packs of like height come together, to share calls."""
     return sorted((one_pack([group], row_length) for group in groups), key=lambda x: x.shape, reverse=True)

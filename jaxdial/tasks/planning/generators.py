@@ -16,7 +16,8 @@ from jaxdial.backbones import GPT2, Bart, BartConfig, GPT2Config, Trie, generate
 from jaxdial.backbones.cache import Prompts
 from jaxdial.backbones.hub import Params
 from jaxdial.backbones.tokenizer import Tokens
-from jaxdial.engine.batches import Arrays, Pack, padded
+from jaxdial.engine import runtime
+from jaxdial.engine.batches import Arrays, Pack, padded, row_packs
 from jaxdial.tasks.planning.data import Turn, plain
 from jaxdial.tasks.planning.inputs import shared_passes
 from jaxdial.tasks.planning.task import BEST, Planning, Ranked, with_given
@@ -127,6 +128,12 @@ class GPT2Writing(Writing):
 
     def units(self, examples: Sequence[Turn]) -> Sequence[Sequence[Turn]]:
         return self.dialogue_units(examples)
+
+    def pack(self, groups: Sequence[Prompted], train: bool) -> list[Pack[Prompted]]:
+        """A step's few dialogues would fill rows of one length badly."""
+        if train and runtime.on_cpu():
+            return row_packs(groups, [self.length * thirds // 3 for thirds in (2, 3, 4)])
+        return super().pack(groups, train)
 
     def encode_seen(self, turns: Sequence[Turn], train: bool) -> list[Prompted]:
         said, profiles = self.inputs.utterances(turns), self.inputs.profiles(turns)
