@@ -17,10 +17,10 @@ from transformers import BertTokenizer
 import jaxdial
 from jaxdial.engine import runtime
 from jaxdial.engine.step import Stepper
-from jaxdial.nn import product
+from jaxdial.nn import NEVER, product
 from jaxdial.tasks.facts.dumps.corpus import build_corpus
 from jaxdial.tasks.facts.knowledge import Entity, Fact, write_entities, write_facts
-from jaxdial.tasks.facts.memory import NEVER, Entities, KeyQuery, best, log_total, look_up, on_shards
+from jaxdial.tasks.facts.memory import Entities, KeyQuery, best, log_total, look_up, on_shards
 
 ENTITIES, RELATIONS, KEYS, FACTS, WORDS = 407_977, 912, 1_676_541, 2_221_332, 30_000
 app = typer.Typer()

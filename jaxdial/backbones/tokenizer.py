@@ -32,6 +32,7 @@ class Tokenized:
     between the tokens of one character. So different token spans are different slices of the text.
     """
 
+    text: str
     ids: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
@@ -40,6 +41,11 @@ class Tokenized:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def pieces(self, tokens: slice) -> list[str]:
+        """The composed text of each of these tokens."""
+        bounds = zip(self.starts[tokens].tolist(), self.ends[tokens].tolist(), strict=True)
+        return [nfc(self.text[start:end]) for start, end in bounds]
 
     def covering(self, start: int, end: int) -> tuple[int, int] | None:
         """The first and last token of the shortest span around these characters, if they have tokens."""
@@ -122,7 +128,7 @@ class Tokenizer:
         """Tokenises each distinct text once."""
         composed = {text: compose(text) for text in dict.fromkeys(texts)}
         encodings = self._backend.encode_batch([c.text for c in composed.values()], add_special_tokens=False)
-        located = dict(zip(composed, map(_locate, composed.values(), encodings), strict=True))
+        located = dict(zip(composed, map(_locate, composed, composed.values(), encodings), strict=True))
         return [located[text] for text in texts]
 
     def special_count(self, parts: int) -> int:
@@ -176,7 +182,7 @@ def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
     return "PyTorch was not found" not in record.getMessage()
 
 
-def _locate(composed: Composed, encoding: tokenizers.Encoding) -> Tokenized:
+def _locate(text: str, composed: Composed, encoding: tokenizers.Encoding) -> Tokenized:
     offsets = np.fromiter(chain.from_iterable(encoding.offsets), np.int64).reshape(-1, 2)
     visible = np.flatnonzero(~np.strings.isspace(np.array([composed.text]).view("U1")))
     first, stop = np.searchsorted(visible, offsets).T
@@ -189,4 +195,4 @@ def _locate(composed: Composed, encoding: tokenizers.Encoding) -> Tokenized:
     can_start, can_end = solid.copy(), solid.copy()
     can_start[np.flatnonzero(solid)[1:]] = apart
     can_end[np.flatnonzero(solid)[:-1]] = apart
-    return Tokenized(np.array(encoding.ids, np.int32), located[:, 0], located[:, 1], can_start, can_end)
+    return Tokenized(text, np.array(encoding.ids, np.int32), located[:, 0], located[:, 1], can_start, can_end)

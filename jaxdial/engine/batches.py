@@ -96,6 +96,16 @@ def row_packs[G: Group](groups: Sequence[G], row_lengths: Sequence[int]) -> list
     return [Pack([groups[n] for n in at], (1, row.capacity), [*at.values()]) for row, at in rows]
 
 
+def even_packs[G: Group](groups: Sequence[G], row_length: int, height: int, train: bool) -> list[Pack[G]]:
+    """Packs of `height` rows, for groups of one sequence each. A lone row of requests stays alone."""
+    sequences = [only for (only,) in (group.sequences for group in groups)]
+    rows = _rows(sequences, [row_length])
+    if len(rows) == 1 and not train:
+        return shared_packs(groups, row_length)
+    offsets = [_offsets(sequences, some, row_length) for some in batched(rows, height)]
+    return [Pack([groups[n] for n in at], (height, row_length), [*at.values()]) for at in offsets]
+
+
 def own_packs[G: Group](groups: Sequence[G], row_length: int) -> list[Pack[G]]:
     """A pack for each group, as tall as it needs. Packs of like height come together, to share calls."""
     return sorted((one_pack([group], row_length) for group in groups), key=lambda x: x.shape, reverse=True)

@@ -69,15 +69,18 @@ class Backbone[C: ModelConfig]:
         return cast(C, self.saved_config.with_dropout(self.settings.dropout, self.settings.attention_dropout))
 
     def check_script(self, texts: Sequence[str], place: str) -> None:
-        if not self.settings.check_script:
-            return
-        letters = [letter for text in texts if (letter := self.tokenizer.unreadable_letter(text))]
-        if len(letters) > _TOLERATED_SHARE * len(texts):
-            raise InputError(
-                f"{place}: the tokenizer of {self.tokenizer.name} cannot read this text's script: it has no "
-                f"token for letters such as {letters[0]!r}. Use a multilingual encoder, such as "
-                "FacebookAI/xlm-roberta-base, or set model.check_script = false"
-            )
+        if self.settings.check_script:
+            check_script(self.tokenizer, texts, place)
+
+
+def check_script(tokenizer: Tokenizer, texts: Sequence[str], place: str) -> None:
+    letters = [letter for text in texts if (letter := tokenizer.unreadable_letter(text))]
+    if len(letters) > _TOLERATED_SHARE * len(texts):
+        raise InputError(
+            f"{place}: the tokenizer of {tokenizer.name} cannot read this text's script: it has no "
+            f"token for letters such as {letters[0]!r}. Use a multilingual encoder, such as "
+            "FacebookAI/xlm-roberta-base, or set model.check_script = false"
+        )
 
 
 @contextmanager

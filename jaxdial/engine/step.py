@@ -71,7 +71,7 @@ class Stepper:
             for arrays, _ in stack_calls(packs, self._mesh.shape["data"], self.packs_per_device):
                 call = place_call(arrays, self._mesh)
                 self._gradients, sums = self.accumulate(
-                    state.params, self._gradients, self.fixed, call, np.int32(step)
+                    state.params, self._gradients, self.fixed, call, np.int32([self._task.config.seed, step])
                 )
                 totals.append(sums)
             sums = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
@@ -79,9 +79,10 @@ class Stepper:
         return state, report
 
     def _add_gradients(
-        self, params: Params, gradients: Params, fixed: Params, packs: Arrays, step: Array
+        self, params: Params, gradients: Params, fixed: Params, packs: Arrays, moment: Array
     ) -> tuple[Params, Report]:
-        step_key = jax.random.fold_in(jax.random.key(self._task.config.seed), step)
+        seed, step = moment  # As an argument, the seed lets runs share one compiled program.
+        step_key = jax.random.fold_in(jax.random.key(seed), step)
 
         def total_loss(params: Params) -> tuple[Array, Report]:
             # A frozen parameter needs no backward pass, and must not count toward clipping.

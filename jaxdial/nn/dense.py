@@ -58,3 +58,7 @@ class Dense(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         y = product("ni,oi->no", x.reshape(-1, x.shape[-1]), kernel, self.dtype) + bias
         return y.reshape(*x.shape[:-1], self.features)
+
+
+#: A `Dense` for layers that are trained from scratch: it starts out keeping its input's variance.
+Linear = partial(Dense, kernel_init=nn.initializers.variance_scaling(1, "fan_out", "normal"))

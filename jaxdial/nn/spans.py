@@ -6,6 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+#: The logit of what cannot happen. Unlike -inf, it can be subtracted from itself.
+NEVER = -1e9
+
 
 def segment_log_softmax(
     logits: Float[Array, " n"], segments: Int[Array, " n"], mask: Bool[Array, " n"], count: int
@@ -20,6 +23,16 @@ def segment_log_softmax(
     shifted = jnp.where(mask, logits - peak[segments], -jnp.inf)
     total = jax.ops.segment_sum(jnp.exp(shifted), segments, count)
     return shifted - jnp.log(jnp.where(mask, total[segments], 1))
+
+
+def span_logits(
+    start_logits: Float[Array, " n"], end_logits: Float[Array, " n"], segments: Int[Array, " n"], longest: int
+) -> Float[Array, "n longest"]:
+    """`start_logits[i] + end_logits[i + further]` at [i, further], or -inf if that leaves i's segment."""
+    n = len(segments)
+    ends = jnp.arange(n)[:, None] + jnp.arange(longest)
+    inside = (ends < n) & (segments.take(ends, mode="clip") == segments[:, None])
+    return jnp.where(inside, start_logits[:, None] + end_logits.take(ends, mode="clip"), -jnp.inf)
 
 
 class BestSpans(NamedTuple):
@@ -49,10 +62,7 @@ def best_spans(
     >>> spans.starts.tolist(), spans.ends.tolist()
     ([[0]], [[0]])
     """
-    n = len(segments)
-    ends = jnp.arange(n)[:, None] + jnp.arange(longest)
-    inside = (ends < n) & (segments.take(ends, mode="clip") == segments[:, None])
-    scores = jnp.where(inside, start_logits[:, None] + end_logits.take(ends, mode="clip"), -jnp.inf)
+    n, scores = len(segments), span_logits(start_logits, end_logits, segments, longest)
 
     def of_segment(number: Array) -> BestSpans:
         member = segments == number

@@ -30,16 +30,22 @@ def answer_scores(prediction: str, answers: Sequence[str], metric: Metric = "squ
     """
     predicted = answer_words(prediction, metric)
     golds = [words for answer in answers if (words := answer_words(answer, metric))] or [[]]
-    if metric == "korquad":  # Its F1 counts characters, since a Korean word carries its particles.
-        f1 = max(_f1("".join(predicted), "".join(gold)) for gold in golds)
-    else:
-        f1 = max(_f1(predicted, gold) for gold in golds)
-    return float(predicted in golds), f1
+    return float(predicted in golds), max(_f1(_terms(predicted, metric), _terms(x, metric)) for x in golds)
+
+
+def f1_terms(text: str, metric: Metric) -> Sequence[str]:
+    """What F1 counts in `text`."""
+    return _terms(answer_words(text, metric), metric)
 
 
 def percent(scores: Sequence[float]) -> float:
     """The mean of scores from 0 to 1, in percent."""
     return 100 * sum(scores) / len(scores)
+
+
+def _terms(words: list[str], metric: Metric) -> Sequence[str]:
+    """KorQuAD counts characters, since a Korean word carries its particles."""
+    return "".join(words) if metric == "korquad" else words
 
 
 def _f1(predicted: Sequence[str], gold: Sequence[str]) -> float:

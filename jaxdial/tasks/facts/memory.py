@@ -17,9 +17,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import product
+from jaxdial.nn import NEVER, product
 
-NEVER = -1e9
 _AXIS = "model"
 _BLOCK = 64
 

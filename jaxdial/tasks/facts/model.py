@@ -9,9 +9,9 @@ from jaxtyping import Array, Float
 
 from jaxdial.backbones import Encoder
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import Dense, LayerNorm, product
+from jaxdial.nn import NEVER, Dense, LayerNorm, product
 from jaxdial.tasks.facts.config import Memory
-from jaxdial.tasks.facts.memory import NEVER, Entities, KeyQuery, on_shards
+from jaxdial.tasks.facts.memory import Entities, KeyQuery, on_shards
 
 #: An entity's vector starts this long: `E f` is then sharp enough to single out the entities in f.
 ENTITY_NORM = 4.0

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import product
+from jaxdial.nn import NEVER, product
 from jaxdial.tasks.facts.config import FactsConfig, Memory
-from jaxdial.tasks.facts.memory import NEVER, Entities, Lookup, log_total, look_up
+from jaxdial.tasks.facts.memory import Entities, Lookup, log_total, look_up
 from jaxdial.tasks.facts.model import Queries
 
 ANSWERS = 5

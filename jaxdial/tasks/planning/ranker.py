@@ -16,11 +16,12 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxdial.backbones import Encoder
 from jaxdial.backbones.hub import Params
 from jaxdial.engine.batches import Arrays, Pack, padded
+from jaxdial.nn import NEVER
 from jaxdial.tasks.planning.candidates import Candidates, Listed, collect_precedents
 from jaxdial.tasks.planning.conversations import UTTERANCES_PER_ROW, Conversation, pack_conversations
 from jaxdial.tasks.planning.data import Turn, plain
 from jaxdial.tasks.planning.inputs import shared_passes
-from jaxdial.tasks.planning.ranker_model import LONGEST_SPAN, NEVER, Ranker
+from jaxdial.tasks.planning.ranker_model import LONGEST_SPAN, Ranker
 from jaxdial.tasks.planning.task import BEST, Planning
 from jaxdial.text.packing import bucket
 

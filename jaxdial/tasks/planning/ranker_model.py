@@ -10,12 +10,11 @@ from jaxtyping import Array, Float
 
 from jaxdial.backbones import Encoder
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import GRU, Dense, Dropout, product
+from jaxdial.nn import GRU, NEVER, Dense, Dropout, Linear, product
 from jaxdial.tasks.planning.config import Top
 from jaxdial.tasks.planning.task import with_given
 
 LONGEST_SPAN = 16
-NEVER = -1e9
 _AGES = 8
 _SPAN_PRIOR = 6.0  # There are far more spans than listed candidates.
 
@@ -38,9 +37,7 @@ class Ranker(nn.Module):
     @nn.compact
     def __call__(self, pack: Arrays, train: bool = False) -> Scores:
         width, types, dtype = self.top.width, len(self.counts), self.encoder.dtype
-        dense = partial(
-            Dense, dtype=dtype, kernel_init=nn.initializers.variance_scaling(1, "fan_out", "normal")
-        )
+        dense = partial(Linear, dtype=dtype)
         drop = Dropout(self.top.dropout)
         tokens = self.encoder(pack["ids"], pack["segments"], pack["types"], train)
         tokens, utterance = nn.LayerNorm()(tokens.reshape(-1, tokens.shape[-1])), pack["segments"].reshape(-1)

@@ -1,17 +1,17 @@
-"""The transformer reader as a task."""
+"""What all readers have in common: data, windows, results and scores."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from jaxdial.backbones import Checkpoint, SpanReader, encoder, save_reader
+from jaxdial.backbones import Tokenizer
 from jaxdial.backbones.hub import Params
-from jaxdial.engine import runtime
 from jaxdial.engine.batches import Pack
-from jaxdial.engine.encoders import Backbone
+from jaxdial.engine.encoders import check_script
 from jaxdial.engine.pointing import Excerpt, Findings, Pointing, PointsAtTokens, Span, gather
 from jaxdial.engine.task import Result, Task, official_ids
 from jaxdial.records import read_json, write_json
@@ -24,60 +24,67 @@ from jaxdial.text.metrics import Metric, answer_scores, percent
 class Reading(PointsAtTokens, Task[ReadingConfig, Question, Excerpt]):
     config_type = ReadingConfig
     main_score = "f1"
-    sharding = encoder.SHARDING
+    kinds: ClassVar[dict[str, type["Reading"]]]
 
     read = staticmethod(read_squad)
     parse = staticmethod(parse_question)
 
-    def __init__(self, config: ReadingConfig, backbone: Backbone, saw_unanswerable: bool) -> None:
-        self.config, self.backbone, self._saw_unanswerable = config, backbone, saw_unanswerable
-        self.module = SpanReader(backbone.config, runtime.compute_dtype(config.precision), config.attention)
-        self.row_length = min(config.windows.length, backbone.config.max_length)
-        self.pointing = Pointing(
-            self.module,
-            backbone.tokenizer,
-            self.row_length,
-            config.windows.overlap,
-            config.windows.question_tokens,
-            config.answers.max_tokens,
-        )
+    def __init__(
+        self, config: ReadingConfig, tokenizer: Tokenizer, row_length: int, saw_unanswerable: bool
+    ) -> None:
+        self.config, self.tokenizer, self.row_length = config, tokenizer, row_length
+        self._saw_unanswerable = saw_unanswerable
+        sizes = config.windows.overlap, config.windows.question_tokens, config.answers.max_tokens
+        self.pointing = Pointing(tokenizer, row_length, *sizes, config.self_critic)
+
+    @classmethod
+    @abstractmethod
+    def begin(cls, config: ReadingConfig, examples: Sequence[Question], **seen: Any) -> tuple[Self, Params]:
+        """A kind's own part of `prepare`."""
+
+    @classmethod
+    @abstractmethod
+    def reopen(cls, config: ReadingConfig, folder: Path, **seen: Any) -> Self:
+        """A kind's own part of `restore`."""
 
     @staticmethod
     def topic(example: Question) -> str:
         return example.title or example.context
 
     @classmethod
-    def prepare(cls, config: ReadingConfig, examples: Sequence[Question]) -> tuple[Self, Params]:
-        checkpoint = Checkpoint.open(config.model.encoder)
+    def prepare(cls, config: ReadingConfig, examples: Sequence[Question]) -> tuple[Any, Params]:
         # With no examples to go by, this is a reader from the Hub, which may have seen any.
         saw_unanswerable = not len(examples) or any(not example.answers for example in examples)
-        task = cls(config, Backbone.from_checkpoint(config.model, checkpoint), saw_unanswerable)
-        return task, checkpoint.read_weights()
+        return cls.kinds[config.model.kind].begin(config, examples, saw_unanswerable=saw_unanswerable)
 
     def save(self, folder: Path) -> None:
-        self.backbone.save(folder)
         write_json(folder / "reading.json", {"saw_unanswerable": self._saw_unanswerable})
 
     @classmethod
-    def restore(cls, config: ReadingConfig, folder: Path) -> Self:
-        return cls(config, Backbone.restore(config.model, folder), **read_json(folder / "reading.json"))
-
-    def export(self, params: Params, folder: Path) -> None:
-        save_reader(folder, self.backbone.config, params)
-        self.backbone.tokenizer.save(folder)
+    def restore(cls, config: ReadingConfig, folder: Path) -> Any:
+        return cls.kinds[config.model.kind].reopen(config, folder, **read_json(folder / "reading.json"))
 
     def check(self, examples: Sequence[Question], place: str) -> None:
-        self.backbone.check_script([example.context for example in examples], place)
-        self.backbone.check_script([example.question for example in examples], place)
+        if self.config.model.check_script:
+            check_script(self.tokenizer, [example.context for example in examples], place)
+            check_script(self.tokenizer, [example.question for example in examples], place)
 
     def encode(self, examples: Sequence[Question], train: bool) -> list[Excerpt]:
-        questions = self.backbone.tokenizer.ids([example.question.strip() for example in examples])
-        contexts = self.backbone.tokenizer.tokenize([example.context for example in examples])
+        questions = self.tokenizer.ids([example.question.strip() for example in examples])
+        contexts = self.tokenizer.tokenize([example.context for example in examples])
+        metric = self._metric(examples)
         return [
             excerpt
             for index, example in enumerate(examples)
             for excerpt in self.pointing.windows(
-                index, questions[index], contexts[index], train=train, span=example.span, top_k=example.top_k
+                index,
+                questions[index],
+                contexts[index],
+                train=train,
+                span=example.span,
+                answers=example.answers,
+                metric=metric,
+                top_k=example.top_k,
             )
         ]
 

@@ -13,9 +13,10 @@ from jaxdial.backbones import Encoder
 from jaxdial.backbones.hub import Params
 from jaxdial.backbones.tokenizer import Tokens
 from jaxdial.engine.batches import Arrays, Pack, own_packs, padded
+from jaxdial.engine.critic import with_critic
 from jaxdial.engine.task import Result
 from jaxdial.errors import InputError
-from jaxdial.nn import best_spans
+from jaxdial.nn import NEVER, best_spans, span_logits
 from jaxdial.tasks.selection.attentive_model import AttentiveSelector
 from jaxdial.tasks.selection.data import Turn
 from jaxdial.tasks.selection.task import Selection, sample_windows, span_slots
@@ -30,6 +31,7 @@ class _Window(NamedTuple):
 @dataclass(frozen=True)
 class TurnWindows:
     example: int
+    turn: Turn
     windows: Sequence[_Window]
     history: range
     last_utterance_tokens: int
@@ -70,7 +72,7 @@ class AttentiveSelection(Selection[TurnWindows]):
             windows.append(_Window(tokens, spans))
         target = turn.document.covering(*turn.span) if train and turn.span else None
         return TurnWindows(
-            index, windows, range(history_at, history_at + len(history)), len(utterances[0]), target
+            index, turn, windows, range(history_at, history_at + len(history)), len(utterances[0]), target
         )
 
     def sample(self, groups: list[TurnWindows], rng: np.random.Generator) -> list[TurnWindows]:
@@ -104,14 +106,19 @@ class AttentiveSelection(Selection[TurnWindows]):
                 np.searchsorted(spans, group.target[1], "right"),
             )
             arrays["target"] = np.clip([first, after - 1], 0, max(0, len(spans) - 1)).astype(np.int32)
+            arrays |= self.rewards(pack, [group.turn], spans, (1, len(arrays["is_span"])))
         return arrays
 
     def loss(self, params: Params, pack: Arrays, key: PRNGKeyArray) -> dict[str, Array]:
         """The negative log-likelihoods of the start span and the end span, over all the windows."""
         logits = jnp.stack(self.module.apply({"params": params}, pack, train=True, rngs={"dropout": key}))
-        log_probabilities = jax.nn.log_softmax(jnp.where(pack["is_span"], logits, -1e9))
+        log_probabilities = jax.nn.log_softmax(jnp.where(pack["is_span"], logits, NEVER))
         real = pack["is_span"].any()
-        return {"loss": -log_probabilities[jnp.arange(2), pack["target"]].mean() * real, "count": real * 1}
+        sums = {"loss": -log_probabilities[jnp.arange(2), pack["target"]].mean() * real, "count": real * 1}
+        runs = span_logits(logits[0], logits[1], pack["is_span"] * 1, self.config.answers.max_spans)[None]
+        return with_critic(
+            sums, self.config.self_critic, pack, key, runs, real[None], where=pack["is_span"][None]
+        )
 
     def predict(self, params: Params, pack: Arrays) -> Any:
         start, end = self.module.apply({"params": params}, pack)

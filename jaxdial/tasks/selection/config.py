@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from jaxdial.engine.config import Config, Section
+from jaxdial.engine.critic import SelfCritic
 from jaxdial.engine.encoders import EncoderSettings
 
 
@@ -45,3 +46,4 @@ class SelectionConfig(Config, frozen=True):
     windows: Windows = Windows()
     answers: Answers = Answers()
     top: Top = Top()
+    self_critic: SelfCritic = SelfCritic()

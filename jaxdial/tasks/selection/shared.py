@@ -13,6 +13,7 @@ from jaxdial.backbones import Encoder
 from jaxdial.backbones.hub import Params
 from jaxdial.backbones.tokenizer import Tokens
 from jaxdial.engine.batches import Arrays, Pack, own_packs, padded
+from jaxdial.engine.critic import with_critic
 from jaxdial.engine.task import EncodesApart, Result
 from jaxdial.tasks.selection.data import Turn, Utterance
 from jaxdial.tasks.selection.shared_model import RECENT, SharedSelector
@@ -97,7 +98,13 @@ class SharedSelection(Selection[Conversation], EncodesApart):
             "lexical": padded(lexical, utterances, spans, dtype=np.float32),
             "history": padded([padded(history, depth) for history in histories], turn_slots, depth),
         }
-        return arrays | self._targets(group, arrays) if group.train else arrays
+        if not group.train:
+            return arrays
+        return (
+            arrays
+            | self._targets(group, arrays)
+            | self.rewards(pack, group.turns, slice(None), (turn_slots, spans))
+        )
 
     def _targets(self, group: Conversation, arrays: Arrays) -> Arrays:
         targets = np.zeros((len(arrays["history"]), 2), np.int32)
@@ -121,12 +128,13 @@ class SharedSelection(Selection[Conversation], EncodesApart):
         # A turn brings two new utterances, so half of this sum is comparable to the answers'.
         grounding_loss = -jnp.sum(shares * grounding) / 2
         loss = answer_loss + self.config.top.grounding_weight * grounding_loss
-        return {
+        sums = {
             "loss": loss,
             "answer_loss": answer_loss,
             "grounding_loss": grounding_loss,
             "count": real.sum(),
         }
+        return with_critic(sums, self.config.self_critic, pack, key, runs, real)
 
     def states(self, params: Params, tokens: Arrays) -> Any:
         return self.module.apply({"params": params}, tokens, method="states")

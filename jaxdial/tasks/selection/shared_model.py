@@ -15,11 +15,10 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdial.backbones import Encoder
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import BiGRU, Dense, Dropout, product, segment_max, segment_mean
+from jaxdial.nn import NEVER, BiGRU, Dense, Dropout, product, segment_max, segment_mean
 from jaxdial.tasks.selection.config import Top
 
 RECENT = 4  # Utterances whose matches the top sees one by one. Earlier ones are pooled.
-_NEVER = -1e9
 _dense = partial(Dense, kernel_init=nn.initializers.lecun_normal(in_axis=-1, out_axis=-2))
 
 
@@ -67,7 +66,7 @@ class Grounding(nn.Module):
         role = nn.Embed(2, 48, name="role")(pack["is_agent"].astype(jnp.int32))[:, None]
         hidden = nn.gelu(_dense(48, self.dtype, name="hidden")(around) + role)
         logits = _dense(1, self.dtype, name="out")(hidden)[..., 0] + matches[..., :4].sum(axis=-1)
-        return jax.nn.log_softmax(jnp.where(pack["is_span"], logits, _NEVER))
+        return jax.nn.log_softmax(jnp.where(pack["is_span"], logits, NEVER))
 
 
 class SharedSelector(nn.Module):
@@ -129,7 +128,7 @@ class SharedSelector(nn.Module):
         last = jnp.arange(len(real))[:, None] + jnp.arange(self.longest)
         logits = as_first + as_last[:, jnp.minimum(last, len(real) - 1), jnp.arange(self.longest)]
         possible = real[:, None] & real.take(last, mode="fill", fill_value=False)
-        return jax.nn.log_softmax(jnp.where(possible, logits, _NEVER), axis=(1, 2)), grounding
+        return jax.nn.log_softmax(jnp.where(possible, logits, NEVER), axis=(1, 2)), grounding
 
 
 def _over_history(
@@ -139,9 +138,7 @@ def _over_history(
     present = (history > 0)[..., None, None]
     own = matches[history] * present
     by_role = (present & (is_agent[history] == role)[..., None, None] for role in (False, True))
-    best = [
-        jnp.where(spoke.any(axis=1), own.max(axis=1, where=spoke, initial=_NEVER), 0) for spoke in by_role
-    ]
+    best = [jnp.where(spoke.any(axis=1), own.max(axis=1, where=spoke, initial=NEVER), 0) for spoke in by_role]
     mean = own.sum(axis=1) / jnp.maximum(present.sum(axis=1), 1)
     return jnp.concatenate([*own.swapaxes(0, 1)[:RECENT], *best, mean], axis=-1)
 
@@ -152,7 +149,7 @@ def _read_history(
     """Each span attends to the tokens of each turn's last two utterances."""
     scores = product("sd,md->sm", spans, said, dtype) / spans.shape[-1] ** 0.5
     weights = (
-        jax.nn.softmax(jnp.where(visible.any(axis=1)[:, None], scores, _NEVER)) * visible.any(axis=1)[:, None]
+        jax.nn.softmax(jnp.where(visible.any(axis=1)[:, None], scores, NEVER)) * visible.any(axis=1)[:, None]
     )
     return product("tsm,md->tsd", weights, said, dtype)
 

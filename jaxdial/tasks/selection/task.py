@@ -17,7 +17,8 @@ from jaxtyping import PRNGKeyArray
 from jaxdial.backbones import Checkpoint, Tokenizer, encoder
 from jaxdial.backbones.hub import Params
 from jaxdial.engine import runtime
-from jaxdial.engine.batches import Group, Pack
+from jaxdial.engine.batches import Arrays, Group, Pack, padded
+from jaxdial.engine.critic import reward_arrays
 from jaxdial.engine.encoders import Backbone
 from jaxdial.engine.task import Result, Task, official_ids
 from jaxdial.records import MAX_TEXT_CHARACTERS, read_json, write_json
@@ -27,6 +28,7 @@ from jaxdial.tasks.selection.doc2dial import document_files, read_doc2dial
 from jaxdial.text.lexical import GramIndex
 from jaxdial.text.metrics import answer_scores, answer_words, percent
 from jaxdial.text.packing import bucket
+from jaxdial.text.terms import answer_terms, text_terms
 
 
 class TokenizedDocument:
@@ -129,6 +131,20 @@ class Selection[G: Group](Task[SelectionConfig, Turn, G]):
         return self.backbone.tokenizer.ids(
             [f" {x.role}: {x.text.strip()}" for x in ordered[: settings.tokens]]
         )
+
+    def rewards(self, pack: Pack, turns: Sequence[Turn], spans: Any, shape: tuple[int, int]) -> Arrays:
+        """The self-critic term's arrays, for turns that choose among these `spans` of one document.
+
+        `shape` is the room for turns and for spans.
+        """
+        if not self.config.self_critic:
+            return {}
+        document = turns[0].document
+        starts, ends = np.array(document.spans)[spans].T.tolist()
+        terms = text_terms(document.text, starts, ends, "squad", self.config.answers.max_spans)
+        tables = [answer_terms(terms, [turn.answer]) for turn in turns]
+        rows = pack.shape[0] * pack.shape[1] * max(4, shape[0])
+        return reward_arrays(tables, padded(starts, shape[1]), padded(ends, shape[1]), shape[0], rows)
 
     @staticmethod
     def result(turn: Turn, start: int, end: int, score: float) -> Result:

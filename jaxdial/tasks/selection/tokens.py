@@ -19,7 +19,7 @@ class TokenSelection(PointsAtTokens, Selection[Excerpt]):
     def build(self, *encoder_arguments: Any) -> SpanReader:
         module, config = SpanReader(*encoder_arguments), self.config
         sizes = self.row_length, config.windows.overlap, config.history.tokens, config.answers.max_tokens
-        self.pointing = Pointing(module, self.backbone.tokenizer, *sizes)
+        self.pointing = Pointing(self.backbone.tokenizer, *sizes, config.self_critic)
         return module
 
     def encode(self, examples: Sequence[Turn], train: bool) -> list[Excerpt]:
@@ -28,7 +28,12 @@ class TokenSelection(PointsAtTokens, Selection[Excerpt]):
             excerpt
             for index, turn in enumerate(examples)
             for excerpt in self.pointing.windows(
-                index, np.concatenate(self.history_ids(turn)), documents[index], train=train, span=turn.span
+                index,
+                np.concatenate(self.history_ids(turn)),
+                documents[index],
+                train=train,
+                span=turn.span,
+                answers=[turn.answer],
             )
         ]
 

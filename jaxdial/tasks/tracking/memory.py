@@ -10,16 +10,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import GRU, Dense, Dropout, product
+from jaxdial.nn import GRU, NEVER, Dense, Dropout, Linear, product
 from jaxdial.tasks.tracking.config import Model
 from jaxdial.tasks.tracking.encoding import POSITIONS
 from jaxdial.text.syllables import SHAPES
 
 HOPS = 3
-NEVER = -1e9
 _RECENT = 6
 
-Linear = partial(Dense, kernel_init=nn.initializers.variance_scaling(1, "fan_out", "normal"))
 Embed = partial(nn.Embed, embedding_init=nn.initializers.normal(0.3))
 
 

@@ -12,16 +12,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import GRU, Dropout, product
+from jaxdial.nn import GRU, NEVER, Dropout, Linear, product
 from jaxdial.tasks.tracking.config import Base, Combination, Model
 from jaxdial.tasks.tracking.labels import ANY, Labels
 from jaxdial.tasks.tracking.memory import (
     HOPS,
-    NEVER,
     Cells,
     Embed,
     Hop,
-    Linear,
     Match,
     Tables,
     View,

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 
 from jaxdial.engine import config
 from jaxdial.engine.mesh import make_mesh
+from jaxdial.nn import NEVER
 from jaxdial.tasks.facts import readout
 from jaxdial.tasks.facts.config import FactsConfig, Knowledge
 from jaxdial.tasks.facts.knowledge import Entity, Fact, KnowledgeBase
-from jaxdial.tasks.facts.memory import NEVER, Entities, KeyQuery, best, on_shards
+from jaxdial.tasks.facts.memory import Entities, KeyQuery, best, on_shards
 from jaxdial.tasks.facts.model import Queries
 from jaxdial.tasks.facts.store import Keys, Store
 

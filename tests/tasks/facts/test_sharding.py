@@ -57,7 +57,13 @@ def abstract_step(config, overrides, make):
     return (
         stepper,
         mesh,
-        (stepper.abstract.params, stepper.abstract.params, abstract_fixed(task, mesh), call, np.int32(1)),
+        (
+            stepper.abstract.params,
+            stepper.abstract.params,
+            abstract_fixed(task, mesh),
+            call,
+            np.int32([0, 1]),
+        ),
     )
 
 

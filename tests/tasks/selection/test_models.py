@@ -240,3 +240,20 @@ def test_answers_that_training_never_had_are_scored_apart(loaded):
         open_source(Selection, records, "eval").examples, [{"answer": "day"}] * 2
     )
     assert (scores["exact_match"], scores["unseen_exact_match"], scores["unseen_examples"]) == (50, 100, 1)
+
+
+@every_kind
+def test_the_self_critic_term_rewards_the_answers_words(trained, kind):
+    """An answer of punctuation alone has no words, so that no span is better than another."""
+    settings = {"self_critic": {"form": "dcrl", "samples": 256}, "mesh.data": 1}
+    task = jaxdial.load(trained(kind), settings).task
+    params, loss = jax.jit(task.init)(jax.random.key(0)), jax.jit(task.loss)
+
+    def term(answer):
+        record = {"history": ask("what is the hat?"), "document": SPANS, "answer": answer}
+        (pack,) = task.pack(task.encode([task.parse(record, "", "train")], train=True), train=True)
+        sums = loss(params, task.collate(pack), jax.random.key(0))
+        return float(sums["self_critic_loss"])
+
+    assert term("then hat is red,") > 0.05
+    assert term(",") == pytest.approx(0, abs=0.04)
