@@ -1,8 +1,7 @@
-"""Facts as Experts: edits to a MetaQA run, the two fine-tuning losses, and the time of answers."""
+"""Facts as Experts: edits to a MetaQA run, and the two fine-tuning losses."""
 
 import random
 import shutil
-import statistics
 import tempfile
 import time
 from collections import defaultdict
@@ -76,19 +75,6 @@ def losses(config: str = "facts/korean", runs: Path = Path("runs"), seeds: int =
             f"{np.mean(x):.1f} ({', '.join(f'{s:.1f}' for s in x)})" for x in zip(*scores, strict=True)
         ]
         print(f"| `{objective}` | {' | '.join(columns)} | {run.metrics['answerable_examples']} answerable")
-
-
-@app.command()
-def speed(run: Path) -> None:
-    model = jaxdial.load(run)
-    questions = [x.text for x in open_source(Facts, model.config.data.eval, "eval").examples[:100]]
-    for _ in range(2):  # The first pass compiles.
-        rate, times = jaxdial.evaluate(model)["examples_per_second"], []
-        for question in questions:
-            began = time.perf_counter()
-            model(question=question)
-            times.append(1000 * (time.perf_counter() - began))
-    print(f"{rate:.0f} questions/s in evaluation; one question takes {statistics.median(times):.0f} ms")
 
 
 if __name__ == "__main__":

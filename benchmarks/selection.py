@@ -1,7 +1,4 @@
-"""A document-sharing run beside a PyTorch token-span baseline; single turns; and long documents.
-
-The baseline has the run's encoder under an untrained head, which costs what a trained one would.
-"""
+"""A document-sharing run's first and later turns, and its time and memory on long documents."""
 
 import random
 import statistics
@@ -11,8 +8,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import typer
-from peer import Peer, compare
-from timing import peak_mebibytes
+from speed.workers import peak_mebibytes
 
 import jaxdial
 from jaxdial.engine.sources import open_source
@@ -20,7 +16,6 @@ from jaxdial.tasks.selection import Selection
 from jaxdial.tasks.selection.data import Turn
 
 DEV = "doc2dial-small/doc2dial_dial_validation.json"
-HISTORY_WORDS = 70  # About the 96 tokens that our own baselines read.
 
 
 def forget(model: jaxdial.Model) -> None:
@@ -32,24 +27,6 @@ def seconds(model: jaxdial.Model, turn: Turn, document: str | list[str]) -> floa
     began = time.perf_counter()
     model(history=[{"role": said.role, "text": said.text} for said in turn.history], document=document)
     return time.perf_counter() - began
-
-
-def beside_pytorch(model: jaxdial.Model, turns: list[Turn], rounds: int, peer_examples: int) -> None:
-    def pair(turn: Turn) -> tuple[str, str]:
-        history = " ".join(f"{said.role}: {said.text}" for said in reversed(turn.history))
-        return " ".join(history.split()[:HISTORY_WORDS]), turn.document.text
-
-    def ours() -> float:
-        forget(model)
-        return jaxdial.evaluate(model, DEV)["examples_per_second"]
-
-    # The baseline shares nothing between examples, so an even sample by length gives its rate.
-    step = len(turns) // peer_examples
-    pairs = sorted(map(pair, turns), key=lambda both: len("".join(both)))[step // 2 :: step]
-    peer = Peer(model.config.model.encoder, length=384, overlap=128, longest=100, allow_none=False)
-    peer.tune(pairs[::8], [2, 4, 8, 16])
-    ours()
-    compare("eval", rounds, jaxdial=ours, pytorch=lambda: len(pairs) / peer.run(pairs)[0])
 
 
 def single_turns(model: jaxdial.Model, turns: list[Turn]) -> None:
@@ -74,9 +51,8 @@ def long_document(run: Path, turns: list[Turn], words: int) -> str:
     return f"{words:,} words: first turn {first:.2f} s, peak {peak_mebibytes()} MiB"
 
 
-def main(run: Path, rounds: int = 3, peer_examples: int = 58) -> None:
-    model, turns = jaxdial.load(run, {"precision": "bfloat16"}), open_source(Selection, DEV, "eval").examples
-    beside_pytorch(model, turns, rounds, peer_examples)
+def main(run: Path) -> None:
+    model, turns = jaxdial.load(run), open_source(Selection, DEV, "eval").examples
     single_turns(model, turns)
     for words in (1000, 10_000, 100_000):
         with ProcessPoolExecutor(1, get_context("spawn")) as process:

@@ -16,7 +16,7 @@ from jaxdial.engine import comparison, evaluation, runtime
 from jaxdial.engine.config import Config, Settings, override, read_settings
 from jaxdial.engine.mesh import make_mesh
 from jaxdial.engine.model import CHUNK, Model
-from jaxdial.engine.params import abstract_params, initial_params
+from jaxdial.engine.params import abstract_params, place_arrays
 from jaxdial.engine.runs import Run, copy_files
 from jaxdial.engine.sources import Data, Source, locate, open_source
 from jaxdial.engine.task import AnyTask, Task, official_ids
@@ -47,7 +47,7 @@ def load(run: Address, overrides: Overrides = None) -> Model:
         if "pointer" not in pretrained:
             raise InputError(f"{folder}: has no question-answering head; fine-tune it with `jaxdial train`")
         mesh = make_mesh(config.mesh)
-        params = initial_params(task, abstract_params(task, mesh), pretrained)
+        params = place_arrays(task, pretrained, mesh)
     model = Model(task, params, mesh)
     model.load_seconds = time.perf_counter() - began
     return model
@@ -207,6 +207,8 @@ def _train(
         key: x if isinstance(x, str | os.PathLike) else None for key, x in given.items() if x is not None
     }
     kind, resolved = tasks.configure(override(settings, paths), place)
+    if resolved.precision == "int8":
+        raise InputError(f"{place}: precision = 'int8' is for inference; set it on `eval` or `predict`")
     eval_examples = resolved.data.eval if eval_examples is None else eval_examples
     first_stage = Run(f"{run.path}-pretrain")
     if resolved.pretrain:

@@ -96,8 +96,10 @@ class Embeddings(nn.Module):
         return Dropout(config.hidden_dropout_prob)(LayerNorm(config.layer_norm_eps, name="norm")(x), train)
 
 
+# Under jit, a stack of layers is traced once, which is most of the time that opening a model takes.
+@partial(nn.jit, static_argnums=3)
 class Layer(nn.Module):
-    """One post-norm transformer layer over the flattened tokens of `segments`' rows."""
+    """One post-norm transformer layer over the flattened tokens of `segments`' rows, or those `at` some."""
 
     config: EncoderConfig
     dtype: DTypeLike = jnp.float32
@@ -106,8 +108,12 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "tokens width"], segments: Int[Array, "rows length"], train: bool
-    ) -> Float[Array, "tokens width"]:
+        self,
+        x: Float[Array, "tokens width"],
+        segments: Int[Array, "rows length"],
+        train: bool,
+        at: Int[Array, " some"] | None = None,
+    ) -> Float[Array, "_tokens width"]:
         config, width = self.config, self.config.hidden_size
         dense = partial(Dense, dtype=self.dtype)
         norm = partial(LayerNorm, config.layer_norm_eps)
@@ -125,8 +131,9 @@ class Layer(nn.Module):
             kernel=self.attention,
             dropout=attention_dropout,
             dropout_key=self.make_rng("dropout") if attention_dropout else None,
-        )
-        read = dense(width, name="attention_out")(read.reshape(x.shape))
+        ).reshape(x.shape)
+        x, read = (x, read) if at is None else (x[at], read[at])
+        read = dense(width, name="attention_out")(read)
         x = norm(name="attention_norm")(x + drop(read, train))
 
         hidden = ACTIVATIONS[config.hidden_act](dense(config.intermediate_size, name="expand")(x))
@@ -140,7 +147,8 @@ class Encoder(nn.Module):
     `segments` numbers the sequences that share a row, with 0 for padding; an ordinary attention mask is
     the case of one sequence a row. Each sequence is encoded as if it were alone.
 
-    To work between two stacks, run some of the `layers`, then the others on `states`.
+    To work between two stacks, run some of the `layers`, then the others on `states`. Given places
+    `at` in the flattened rows, it returns only their states, and the last layer works mostly on those alone.
     """
 
     config: EncoderConfig
@@ -157,16 +165,21 @@ class Encoder(nn.Module):
         *,
         layers: slice = slice(None),
         states: Float[Array, "... width"] | None = None,
-    ) -> Float[Array, "rows length width"]:
+        at: Int[Array, "*places"] | None = None,
+    ) -> Float[Array, "... width"]:
         segments = jnp.ones_like(ids) if segments is None else segments
         types = jnp.zeros_like(ids) if types is None else types
         ids, types, positions = flat_tokens(segments, ids, types, positions_in(segments))
         if states is None:
             states = Embeddings(self.config, name="embeddings")(ids, types, positions, train)
         x = states.reshape(len(ids), -1)
-        for number in range(self.config.num_hidden_layers)[layers]:
-            x = Layer(self.config, self.dtype, self.attention, name=f"layer_{number}")(x, segments, train)
-        return x.reshape(*segments.shape, -1)
+        numbers = range(self.config.num_hidden_layers)[layers]
+        for number in numbers:
+            kept = at.reshape(-1) if at is not None and number == numbers[-1] else None
+            x = Layer(self.config, self.dtype, self.attention, name=f"layer_{number}")(
+                x, segments, train, kept
+            )
+        return x.reshape(*(segments if at is None else at).shape, -1)
 
 
 class SpanReader(nn.Module):

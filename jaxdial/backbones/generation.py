@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxdial.backbones.cache import Beams, Memory, Prompts
 from jaxdial.backbones.decoder import Generator
+from jaxdial.backbones.precision import round_kernels
 from jaxdial.backbones.trie import Trie
 
 
@@ -134,10 +135,7 @@ def _search(
 ) -> _Hypotheses:
     if beams < 1 or steps < 1:
         raise ValueError("beams and max_new_tokens must be at least 1")
-    # Or else each step would round the kernels again.
-    params = jax.tree.map_with_path(
-        lambda path, x: x.astype(model.dtype) if path[-1].key == "kernel" else x, params
-    )
+    params = round_kernels(params, model.dtype)
     count, beam = len(roots), jnp.arange(beams)
     room = jnp.minimum(steps, model.config.max_length - prompts.positions)[:, None]
 

@@ -1,5 +1,6 @@
 """The `jaxdial` command: arguments in, results to stdout, progress and errors to stderr."""
 
+import gc
 import json
 import logging
 import os
@@ -152,6 +153,7 @@ def export(run: RunArgument, folder: FolderArgument) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(50_000)  # Imports and data sets make many objects, and little garbage.
     logger = logging.getLogger("jaxdial")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)

@@ -76,7 +76,7 @@ class Config(Section, frozen=True):
 
     task: str
     seed: int = Field(default=0, ge=0, lt=2**31)
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "int8"] = "auto"
     attention: Literal["auto", "xla", "splash"] = "auto"
     cache_megabytes: PositiveInt = 256
     init_from: str | None = None

@@ -43,8 +43,9 @@ def timed[T](model: Model, work: Callable[[], T]) -> tuple[T, float, float]:
 
 
 def circumstances(model: Model) -> Metrics:
+    precision = model.config.precision
     return {
-        "precision": jnp.dtype(runtime.compute_dtype(model.config.precision)).name,
+        "precision": precision if precision == "int8" else jnp.dtype(runtime.compute_dtype(precision)).name,
         "device": model.mesh.devices.flat[0].device_kind,
         "devices": model.mesh.size,
         **flatten(model.config.settings(), "config."),

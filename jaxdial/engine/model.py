@@ -9,16 +9,15 @@ from itertools import batched, chain
 from typing import Any
 
 import flax.linen as nn
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxdial.backbones import quantize, round_kernels
 from jaxdial.backbones.hub import Params
 from jaxdial.engine import runtime
 from jaxdial.engine.batches import Pack
 from jaxdial.engine.calls import Caller, by_pack
 from jaxdial.engine.config import Config
-from jaxdial.engine.mesh import path_name
 from jaxdial.engine.params import place_fixed
 from jaxdial.engine.progress import progress_bar
 from jaxdial.engine.states import StateCache
@@ -68,9 +67,8 @@ class Model:
     def params(self, params: Params) -> None:
         dtype = runtime.compute_dtype(self.config.precision)
         self._params = params
-        # Products would round their kernels on every call.
-        self._rounded = self.fixed | jax.tree.map_with_path(
-            lambda path, x: x.astype(dtype) if path_name(path).endswith("/kernel") else x, params
+        self._rounded = self.fixed | round_kernels(
+            quantize(params) if self.config.precision == "int8" else params, dtype
         )
         self.cache.clear()
 

@@ -19,7 +19,10 @@ def abstract_fixed(task: AnyTask, mesh: Mesh) -> Params:
 
 
 def place_fixed(task: AnyTask, mesh: Mesh) -> Params:
-    arrays = task.fixed(mesh.shape["model"])
+    return place_arrays(task, task.fixed(mesh.shape["model"]), mesh)
+
+
+def place_arrays(task: AnyTask, arrays: Params, mesh: Mesh) -> Params:
     return jax.tree.map(place, arrays, shardings(with_shardings(arrays, task.sharding, mesh)))
 
 

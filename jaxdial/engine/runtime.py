@@ -57,8 +57,11 @@ def join_cluster(coordinator: str | None, processes: int | None, process: int | 
 
 
 def compute_dtype(precision: str) -> DTypeLike:
-    """The type that matrix products run in: for "auto", bfloat16 where the hardware multiplies it."""
-    if precision == "auto":
+    """The type that matrix products run in: for "auto", bfloat16 where the hardware multiplies it.
+
+    With "int8", this is the type of the products that stay in floating point.
+    """
+    if precision in ("auto", "int8"):
         precision = "bfloat16" if has_bfloat16(jax.local_devices()[0]) else "float32"
     return jnp.dtype(precision)
 

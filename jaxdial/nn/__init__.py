@@ -6,6 +6,7 @@ from jaxdial.nn.dropout import Dropout, keep_scale
 from jaxdial.nn.matching import Additive, Fusion, Gate, Similarity, mix, weights_of
 from jaxdial.nn.norm import LayerNorm
 from jaxdial.nn.pooling import attentive_pool, segment_max, segment_mean
+from jaxdial.nn.quantized import int8_product, to_int8
 from jaxdial.nn.recurrent import GRU, BiGRU
 from jaxdial.nn.self_critic import self_critic_loss, span_f1
 from jaxdial.nn.spans import NEVER, BestSpans, best_spans, segment_log_softmax, span_logits
@@ -26,6 +27,7 @@ __all__ = [
     "Similarity",
     "attentive_pool",
     "best_spans",
+    "int8_product",
     "keep_scale",
     "masked_attention",
     "mix",
@@ -37,5 +39,6 @@ __all__ = [
     "self_critic_loss",
     "span_f1",
     "span_logits",
+    "to_int8",
     "weights_of",
 ]

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from jaxdial.nn.quantized import int8_product
+
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 3))
 def product(spec: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
@@ -46,7 +48,10 @@ product.defvjp(_forward, _backward)
 
 
 class Dense(nn.Module):
-    """`x W^T + b`, multiplied in `dtype`. The kernel is stored [out, in], as in Hub checkpoints."""
+    """`x W^T + b`, multiplied in `dtype`. The kernel is stored [out, in], as in Hub checkpoints.
+
+    For inference the kernel may be in int8, with its `scales` beside it.
+    """
 
     features: int
     dtype: DTypeLike = jnp.float32
@@ -56,8 +61,12 @@ class Dense(nn.Module):
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... features"]:
         kernel = self.param("kernel", self.kernel_init, (self.features, x.shape[-1]))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        y = product("ni,oi->no", x.reshape(-1, x.shape[-1]), kernel, self.dtype) + bias
-        return y.reshape(*x.shape[:-1], self.features)
+        tokens = x.reshape(-1, x.shape[-1])
+        if kernel.dtype == jnp.int8:
+            y = int8_product(tokens, kernel, self.get_variable("params", "scales"))
+        else:
+            y = product("ni,oi->no", tokens, kernel, self.dtype)
+        return (y + bias).reshape(*x.shape[:-1], self.features)
 
 
 #: A `Dense` for layers that are trained from scratch: it starts out keeping its input's variance.

@@ -44,3 +44,14 @@ def test_packed_sequences_equal_pytorchs_separate_ones(folder, dtype, tolerance)
     encoder, params = load_encoder(folder, dtype)
     states = jax.jit(encoder.apply)({"params": params}, *row)
     np.testing.assert_allclose(states[0, :-3], expected["states"][real], atol=tolerance, rtol=0)
+
+
+def test_the_states_at_some_places_equal_pytorchs(folder):
+    expected, (encoder, params) = load_file(folder / "outputs.safetensors"), load_encoder(folder)
+    at = np.flatnonzero(expected["mask"])[[[0, 5], [-1, 5]]]
+    states = jax.jit(encoder.apply)(
+        {"params": params}, expected["ids"], expected["mask"], expected["types"], at=at
+    )
+    np.testing.assert_allclose(
+        states, expected["states"].reshape(-1, states.shape[-1])[at], atol=1e-4, rtol=0
+    )

@@ -67,9 +67,6 @@ class FactsAsExperts(nn.Module):
         masks = len(pack["mask_at"])
         spans = jnp.concatenate([jnp.stack([pack["mask_at"]] * 2, axis=1), pack["mention_at"]])
 
-        def ends(x: Float[Array, "tokens width"]) -> Float[Array, "spans 2*width"]:
-            return x[spans].reshape(len(spans), -1)
-
         def read(vectors: Array, m: Array) -> tuple[Array, Array]:
             return Entities(vectors, self.entity_count, dtype).read(
                 m, None if train else self.memory.entities_read
@@ -77,10 +74,10 @@ class FactsAsExperts(nn.Module):
 
         encode = partial(self.encoder, pack["ids"], pack["segments"], pack["types"], train)
         lower = encode(layers=slice(self.lower_layers)).reshape(-1, config.hidden_size)
-        m = to_mention(ends(lower))
+        m = to_mention(lower[spans].reshape(len(spans), -1))
         entity, log_total = on_shards(read, table, m)
         x = norm(lower.at[spans[:, 0]].add(from_entity(entity) * (spans[:, :1] > 0)))
-        upper = ends(encode(layers=slice(self.lower_layers, None), states=x).reshape(x.shape))
+        upper = encode(layers=slice(self.lower_layers, None), states=x, at=spans).reshape(len(spans), -1)
 
         c = Dense(width, dtype, name="context")(upper)
         queries = Queries(m[masks:], log_total[masks:], c[masks:], c[:masks], None, None)

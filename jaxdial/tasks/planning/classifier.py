@@ -36,8 +36,7 @@ class Classifier(nn.Module):
 
     @nn.compact
     def __call__(self, pack: Arrays, train: bool = False) -> tuple[Array, Array]:
-        states = self.encoder(pack["ids"], pack["segments"], pack["types"], train)
-        first = states.reshape(-1, states.shape[-1])[pack["offsets"]]
+        first = self.encoder(pack["ids"], pack["segments"], pack["types"], train, at=pack["offsets"])
         first = Dropout(self.encoder.config.hidden_dropout_prob)(first, train)
         types = Dense(self.types, self.encoder.dtype, name="type_head")(first)
         # The type joins above the encoder, so that one pass serves both predictions.

@@ -16,6 +16,7 @@ from jaxdial.engine import runtime
 from jaxdial.engine.batches import Arrays, Pack, even_packs, padded
 from jaxdial.engine.pointing import Excerpt
 from jaxdial.engine.sources import locate
+from jaxdial.errors import InputError
 from jaxdial.tasks.reading.config import ReadingConfig
 from jaxdial.tasks.reading.data import Question
 from jaxdial.tasks.reading.recurrent_base import CHARACTERS
@@ -55,6 +56,9 @@ class RecurrentReading(Reading):
         super().save(folder)
         self.vectors.save(folder)
 
+    def export(self, params: Params, folder: Path) -> None:
+        raise InputError("a recurrent reader has no equivalent in the Hub's layout")
+
     def fixed(self, shards: int) -> Params:
         return {"word_vectors": self.vectors.table}
 
@@ -68,7 +72,7 @@ class RecurrentReading(Reading):
     def collate(self, pack: Pack[Excerpt]) -> Arrays:
         characters, features = zip(*map(_describe, pack.groups), strict=True)
         is_question = pack.spread((x[:, 0] for x in features), bool)
-        asked = bucket(is_question.sum(axis=1).max(), -(-pack.shape[1] // 6))
+        asked = bucket(int(is_question.sum(axis=1).max()), -(-pack.shape[1] // 6))
         return super().collate(pack) | {
             "characters": pack.spread(characters, np.int32, _LETTERS),
             "features": pack.spread(features, np.float32, _FEATURES),

@@ -39,7 +39,7 @@ class WordVectors:
         """Keeps the file's first `most` words, and any later ones that are in `texts`."""
         from transformers import PreTrainedTokenizerFast
 
-        splitter = pre_tokenizers.BertPreTokenizer()
+        splitter: pre_tokenizers.PreTokenizer = pre_tokenizers.BertPreTokenizer()
         if split_particles:
             particles = pre_tokenizers.Split(tokenizers.Regex(PARTICLE_PATTERN), "isolated")
             splitter = pre_tokenizers.Sequence([splitter, particles])

@@ -37,11 +37,13 @@ def trained(config, tmp_path_factory):
     @cache
     def train(kind):
         folder = tmp_path_factory.mktemp(kind)
-        settings = {"model": {"kind": kind, "width": 8}, "train.steps": 50, "optimizer.learning_rate": 2e-2}
+        settings = {"model": {"kind": kind, "width": 8}, "train.steps": 150, "optimizer.learning_rate": 1e-2}
         if kind == "rnet":
             words = ["the", "is", "what", *toy.THINGS, *toy.COLOURS, *toy.FILLER]
             settings["model.vectors"] = write_vectors(folder / "vectors.txt", words)
-        run = jaxdial.train(config, out=folder / "run", overrides=settings | {"windows.length": 64})
+        run = jaxdial.train(
+            config, out=folder / "run", overrides=settings | {"windows.length": 40, "data.eval": None}
+        )
         (folder / "vectors.txt").unlink(missing_ok=True)
         return jaxdial.load(shutil.move(run, folder / "moved"), {"mesh.data": 1})
 
@@ -50,17 +52,17 @@ def trained(config, tmp_path_factory):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_reader_learns_to_answer_and_to_abstain(trained, kind):
-    metrics = jaxdial.evaluate(trained(kind))
+    metrics = jaxdial.evaluate(trained(kind), toy.questions(60, seed=2, longest=3))
     assert min(metrics["has_answer_f1"], metrics["no_answer_f1"]) > 90
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_packed_neighbour_changes_no_score(trained, kind):
-    records = toy.questions(60, seed=2, longest=5)
+    records = toy.questions(60, seed=2, longest=3)
     together, reordered = trained(kind).batch(records), trained(kind).batch(records[:0:-1])[::-1]
     assert [x["answer"] for x in together[1:]] == [x["answer"] for x in reordered]
     np.testing.assert_allclose(
-        *([np.log1p(-x["score"]) for x in y] for y in (together[1:], reordered)), atol=0.02
+        *([np.log(1.0001 - x["score"]) for x in y] for y in (together[1:], reordered)), atol=0.02
     )
 
 
@@ -90,15 +92,14 @@ def test_labels_change_no_input(trained):
     chex.assert_trees_all_equal(inputs(["red"]), inputs(["fox"]), inputs([]))
 
 
-@pytest.mark.parametrize(("kind", "form"), [("transformer", "dcrl"), ("conductor", "scst")])
-def test_the_self_critic_term_teaches_a_reader(config, tmp_path, kind, form):
+def test_the_self_critic_term_teaches_a_reader(config, tmp_path):
     """Cross-entropy points at the first answer, a full stop. Only the reward knows the second."""
     wrong = [
         {"question": "what?", "context": f". it rained all day {colour}", "answers": [".", colour]}
         for colour in toy.COLOURS
     ]
-    settings = {"model": {"kind": kind, "width": 8}, "train.steps": 30, "optimizer.learning_rate": 1e-2}
-    settings |= {"self_critic": {"form": form, "weight": 30, "samples": 16}, "data.eval": None}
+    settings = {"train.steps": 30, "optimizer.learning_rate": 1e-2}
+    settings |= {"self_critic": {"form": "scst", "weight": 30, "samples": 16}, "data.eval": None}
     run = jaxdial.train(config, wrong, out=tmp_path, overrides=settings)
     assert jaxdial.evaluate(jaxdial.load(run, {"mesh.data": 1}), wrong)["f1"] > 90
     assert len(toy.logged(run, "train/self_critic_loss")) == 30

@@ -1,23 +1,20 @@
-"""The peer: transformers' `generate` in PyTorch, in bfloat16, with its inputs sorted by length.
+"""transformers' `generate` in PyTorch, with its inputs sorted by length."""
 
-It runs in its own environment. Each line on stdin asks for one timed pass, from tokenising through
-decoding, and is answered by a line on stdout.
-"""
-
-import json
-import sys
-import time
 from collections import defaultdict
+from typing import Any
 
 import torch
+from pytorch_models import DEVICE, batch_sizes
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig
+from workers import Work, fastest
 
 
 class Writer:
-    def __init__(self, name: str) -> None:
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+    def __init__(self, name: str, precision: str) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(name, truncation_side="left")
-        self.model = AutoModelForSeq2SeqLM.from_pretrained(name, dtype=torch.bfloat16).to(self.device).eval()
+        self.model = (
+            AutoModelForSeq2SeqLM.from_pretrained(name, dtype=getattr(torch, precision)).to(DEVICE).eval()
+        )
         # The checkpoint's own settings force tokens and forbid repeats.
         self.model.generation_config = GenerationConfig(
             decoder_start_token_id=self.model.config.decoder_start_token_id,
@@ -54,17 +51,26 @@ class Writer:
                     ],
                 }
             inputs = self.tokenizer.pad({"input_ids": [ids[index] for index in batch]}, return_tensors="pt")
-            written = self.model.generate(**inputs.to(self.device), **options)
+            written = self.model.generate(**inputs.to(DEVICE), **options)
             decoded = self.tokenizer.batch_decode(written, skip_special_tokens=True)
             texts |= {index: decoded[place * beams :][:beams] for place, index in enumerate(batch)}
         return [texts[index] for index in range(len(pairs))]
 
 
-if __name__ == "__main__":
-    writer = Writer(sys.argv[1])
-    for line in sys.stdin:
-        request = json.loads(line)
-        writer.learn(request.pop("labels"))
-        began = time.perf_counter()
-        answers = writer.write(**request)
-        print(json.dumps({"seconds": time.perf_counter() - began, "answers": answers}), flush=True)
+def writing(
+    model: str,
+    pairs: list[list[str]],
+    labels: dict[str, list[str]],
+    precision: str,
+    new_tokens: int,
+    **workload: Any,
+) -> Work:
+    writer = Writer(model, precision)
+    writer.learn(labels)
+    if workload["held"]:
+        new_tokens = max(map(len, writer.following))
+    options = workload | {"max_new_tokens": new_tokens, "renormalize_logits": workload["held"]}
+    size = fastest(lambda size: writer.write(pairs, size, **options), batch_sizes(8, 16))
+    return Work(
+        lambda: [x[0] for x in writer.write(pairs, size, **options)], len(pairs), note=f"batch {size}"
+    )
