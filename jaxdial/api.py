@@ -221,20 +221,20 @@ def _train(
     if reuse and run.finished():
         run.check_same(resolved, checksums)
         return
-    run.check_writable(resolved, checksums)
 
-    if can_resume(run):
-        Trainer(_restore(kind, resolved, run), mesh, train_data, eval_data).run(run, None)
-        return
-    if resolved.pretrain:
-        shared = {key: value for key, value in settings.items() if key != "pretrain"}
-        _train(override(shared, resolved.pretrain), f"{place}, [pretrain]", first_stage, reuse=True)
-    task, pretrained = kind.prepare(resolved, train_data.examples)
-    trainer = Trainer(task, mesh, train_data, eval_data)
-    params = trainer.starting_params(pretrained)
-    del pretrained
-    run.create(task, checksums)
-    trainer.run(run, params)
+    with run.claimed(resolved, checksums):
+        if can_resume(run):
+            Trainer(_restore(kind, resolved, run), mesh, train_data, eval_data).run(run, None)
+            return
+        if resolved.pretrain:
+            shared = {key: value for key, value in settings.items() if key != "pretrain"}
+            _train(override(shared, resolved.pretrain), f"{place}, [pretrain]", first_stage, reuse=True)
+        task, pretrained = kind.prepare(resolved, train_data.examples)
+        trainer = Trainer(task, mesh, train_data, eval_data)
+        params = trainer.starting_params(pretrained)
+        del pretrained
+        run.create(task, checksums)
+        trainer.run(run, params)
 
 
 def _restore(kind: type[Task], config: Config, run: Run) -> AnyTask:

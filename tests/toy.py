@@ -4,7 +4,6 @@ import json
 import os
 import random
 import string
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
 from transformers import BertTokenizer
 
 import jaxdial
 from jaxdial.backbones import EncoderConfig, SpanReader, save_reader
+from jaxdial.engine.events import read_curves
 
 ROOT = Path(__file__).parents[1]
 THINGS = ["fox", "boat", "door", "hat", "kite", "lamp"]
@@ -85,14 +84,11 @@ def command(*arguments):
 
 
 def logged(run, tag):
-    values = {}
-    for path in sorted(jaxdial.Run(run).events.glob("events.*")):
-        content = path.read_bytes()
-        while content:
-            (size,) = struct.unpack("<Q", content[:8])
-            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
-            values.update((event.step, x.simple_value) for x in event.summary.value if x.tag == tag)
-    return values
+    return read_curves(jaxdial.Run(run)).get(tag, {})
+
+
+def weights(run):
+    return jax.device_get(jaxdial.load(run).params)
 
 
 def on_two_hosts(script, *arguments):

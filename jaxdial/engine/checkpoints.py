@@ -1,5 +1,6 @@
 """Everything that touches Orbax: the best weights, and the state to resume from."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -16,34 +17,60 @@ from jaxdial.engine.step import State
 from jaxdial.engine.task import AnyTask
 from jaxdial.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 
 class Checkpoints:
     """A run's writer. An older save is removed only after the newer one is whole."""
 
     def __init__(self, run: Run) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
-        self._latest = ocp.CheckpointManager(run.checkpoints, options=options)
-        self._best = ocp.CheckpointManager(run.weights, options=options)
+        def manager(folder: epath.Path, kept: int) -> ocp.CheckpointManager:
+            options = ocp.CheckpointManagerOptions(max_to_keep=kept, cleanup_tmp_directories=True)
+            return ocp.CheckpointManager(folder, options=options)
+
+        self._run = run
+        with run.saving():
+            self._latest, self._best = manager(run.checkpoints, 2), manager(run.weights, 1)
 
     def save(self, step: int, state: State, seconds: float) -> None:
         """Returns once the arrays are copied. They are written while training goes on."""
         items = {name: ocp.args.StandardSave(tree) for name, tree in state._asdict().items()}
-        self._latest.save(
-            step, args=ocp.args.Composite(**items, clock=ocp.args.JsonSave({"seconds": seconds}))
-        )
+        clock = ocp.args.JsonSave({"seconds": seconds, "checksum": int(_checksum(state))})
+        with self._run.saving():
+            self._latest.save(step, args=ocp.args.Composite(**items, clock=clock), force=True)
 
     def restore(self, abstract: State) -> tuple[int, State, float]:
-        """The step, the state in `abstract`'s shardings, and the training time so far."""
-        step = self._latest.latest_step()
+        """The newest sound checkpoint's step, state in `abstract`'s shardings, and training time."""
+        damaged: dict[int, InputError] = {}
+        for step in sorted(self._latest.all_steps(), reverse=True):
+            try:
+                state, seconds = self._restore(step, abstract)
+            except InputError as error:
+                damaged[step] = error
+                continue
+            for later, fault in damaged.items():
+                logger.warning("%s; going back to step %d", fault, step)
+                self._latest.delete(later)
+            return step, state, seconds
+        raise InputError(
+            f"{damaged[max(damaged)]}, and there is no sound one before it; "
+            f"remove {self._run.checkpoints} to train this run from its start"
+        )
+
+    def _restore(self, step: int, abstract: State) -> tuple[State, float]:
         items = {name: ocp.args.StandardRestore(tree) for name, tree in abstract._asdict().items()}
-        with _reading(self._latest.directory):
+        with _reading(self._latest.directory / str(step)):
             saved = self._latest.restore(step, args=ocp.args.Composite(**items, clock=ocp.args.JsonRestore()))
-        return step, State(saved.params, saved.optimizer), saved.clock["seconds"]
+            state = State(saved.params, saved.optimizer)
+            if saved.clock.get("checksum") not in (None, int(_checksum(state))):
+                raise ValueError("its numbers are not those that were saved")
+            return state, saved.clock["seconds"]
 
     def save_best(self, step: int, params: Params, metrics: dict[str, Any]) -> None:
         items = ocp.args.Composite(params=ocp.args.StandardSave(params), scores=ocp.args.JsonSave(metrics))
-        self._best.save(step, args=items)
-        self._best.wait_until_finished()  # A checkpoint must never be ahead of the best weights.
+        with self._run.saving():
+            self._best.save(step, args=items)
+            self._best.wait_until_finished()  # A checkpoint must never be ahead of the best weights.
 
     def best_metrics(self) -> dict[str, Any]:
         if (step := self._best.latest_step()) is None:
@@ -52,8 +79,15 @@ class Checkpoints:
             return self._best.restore(step, args=ocp.args.Composite(scores=ocp.args.JsonRestore())).scores
 
     def close(self) -> None:
-        self._latest.close()
-        self._best.close()
+        with self._run.saving(), closing(self._best):
+            self._latest.close()
+
+
+@jax.jit
+def _checksum(state: State) -> jax.Array:
+    """The sum of all bit patterns, which is the same on any mesh. Orbax does not notice a changed byte."""
+    patterns = (jax.lax.bitcast_convert_type(x, f"uint{8 * x.itemsize}") for x in jax.tree.leaves(state))
+    return sum((x.sum(dtype=np.uint32) for x in patterns), jax.numpy.uint32(0))
 
 
 def can_resume(run: Run) -> bool:

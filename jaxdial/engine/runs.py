@@ -1,12 +1,14 @@
 """A run folder, local or at a gs:// address. docs/runs.md describes its layout."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import tomli_w
 from etils import epath
 from jax.experimental.multihost_utils import sync_global_devices
@@ -20,6 +22,9 @@ from jaxdial.records import as_path, read_json, validate, write_json, write_text
 FORMAT = 1
 # These decide where and how closely a run is watched, not what it computes.
 _FREE_TO_CHANGE = ("mesh.", "train.checkpoint_every", "train.log_every", "train.profile")
+_LOCK = "train.lock"
+# What a start can leave that is killed before it has written anything whole.
+_LEFTOVERS = {_LOCK, "run.json.partial"}
 
 
 class Run(os.PathLike[str]):
@@ -66,11 +71,49 @@ class Run(os.PathLike[str]):
                 raise InputError(f"{self}: its assets cannot be read ({error})") from None
             yield Path(folder)
 
-    def check_writable(self, config: Config, checksums: Mapping[str, str]) -> None:
+    @contextmanager
+    def claimed(self, config: Config, checksums: Mapping[str, str]) -> Iterator[None]:
+        """Keeps other trainers out of a local run. The lock dies with its process."""
+        self._check_writable(config, checksums)
+        if "://" in self._name or not is_main_process():
+            yield
+            return
+        folder, is_new = Path(self.path), not self.path.exists()
+        lock = filelock.FileLock(folder / _LOCK, blocking=False)
+        with self.saving(), suppress(filelock.Timeout):
+            lock.acquire()
+        if not lock.is_locked:
+            raise InputError(
+                f"{self}: another process is training this run; wait for it, or choose another --out"
+            )
+        try:
+            self._check_writable(config, checksums)  # Another trainer may have come and gone.
+            yield
+        finally:
+            (folder / _LOCK).unlink(missing_ok=True)
+            lock.release()
+            if is_new and not any(folder.iterdir()):
+                folder.rmdir()
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # Orbax raises what TensorStore reports as one of several types.
+            raise InputError(
+                f"{self}: cannot be written ({_cause(error)}). What was saved is whole: "
+                "mend that, and the same command resumes"
+            ) from error
+
+    def _check_writable(self, config: Config, checksums: Mapping[str, str]) -> None:
         """Training may only use an empty place, or go on with the same unfinished run."""
         advice = "choose another folder with --out"
         if not self.exists():
-            if self.path.exists() and (not self.path.is_dir() or any(self.path.iterdir())):
+            if self.path.exists() and (
+                not self.path.is_dir() or {file.name for file in self.path.iterdir()} - _LEFTOVERS
+            ):
                 raise InputError(f"{self}: exists and is not a run; {advice}")
             return
         if self.finished():
@@ -96,16 +139,17 @@ class Run(os.PathLike[str]):
         """The manifest comes first, so that an interrupted start is known as a run and can be repeated."""
         sync_global_devices("checked")
         if is_main_process():
-            write_json(self.path / "run.json", {"format": FORMAT, "sha256": checksums})
-            write_text(self.path / "config.toml", tomli_w.dumps(task.config.settings()))
-            with tempfile.TemporaryDirectory() as folder:
+            with self.saving(), tempfile.TemporaryDirectory() as folder:
+                write_json(self.path / "run.json", {"format": FORMAT, "sha256": checksums})
+                write_text(self.path / "config.toml", tomli_w.dumps(task.config.settings()))
                 task.save(Path(folder))
                 copy_files(epath.Path(folder), self.path / "assets")
         sync_global_devices("created")
 
     def finish(self, metrics: Mapping[str, Any]) -> None:
         if is_main_process():
-            write_json(self.path / "metrics.json", metrics)
+            with self.saving():
+                write_json(self.path / "metrics.json", metrics)
             self.checkpoints.rmtree(missing_ok=True)  # Only resuming needs them.
         sync_global_devices("finished")
 
@@ -123,6 +167,12 @@ class Run(os.PathLike[str]):
                 f"{self}: has format {version}, and this jaxdial reads format {FORMAT}; upgrade it"
             )
         return manifest
+
+
+def _cause(error: Exception) -> str:
+    """TensorStore's messages run to pages, with the system's own words somewhere among them."""
+    known = (os.strerror(x) for x in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS))
+    return next((cause for cause in known if cause in str(error)), str(error).strip()[:200])
 
 
 def copy_files(source: epath.Path, target: epath.Path) -> None:

@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
 import regex
 
 from jaxdial.engine.task import AnyTask, Purpose, Task
 from jaxdial.errors import InputError
-from jaxdial.records import filesystem_of, json_lines, read_bytes
+from jaxdial.records import data_folder, filesystem_of, json_lines, read_bytes
 
 type Data = str | os.PathLike[str] | Iterable[Any]
 
@@ -45,10 +44,6 @@ class Source:
 
     def describe(self, prefix: str) -> dict[str, str]:
         return {prefix: self.name, f"{prefix}_split": self.split, f"{prefix}_sha256": self.sha256}
-
-
-def data_folder() -> str:
-    return os.environ.get("JAXDIAL_DATA") or str(platformdirs.user_cache_path("jaxdial"))
 
 
 def open_source(task: type[Task], data: Data, purpose: Purpose) -> Source:
@@ -101,7 +96,7 @@ def locate(name: str) -> str:
             return path
     relative = "://" not in name and not Path(name).expanduser().is_absolute()
     where = f" in the working folder or in {data_folder()} ($JAXDIAL_DATA)" if relative else ""
-    raise InputError(f"{name}: no such file{where}")
+    raise InputError(f"{name}: no such file{where}" + "; `jaxdial data` lists the public sets" * relative)
 
 
 def _open_tfds(task: type[Task], name: str, purpose: Purpose) -> Source:

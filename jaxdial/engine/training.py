@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import grain
@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 
 from jaxdial.backbones.hub import Params
 from jaxdial.engine.checkpoints import Checkpoints, read_weights
+from jaxdial.engine.config import Train
 from jaxdial.engine.evaluation import Metrics, circumstances, evaluate
 from jaxdial.engine.events import Events
 from jaxdial.engine.model import Model
@@ -20,7 +21,8 @@ from jaxdial.engine.pipeline import host_share, step_count, training_steps
 from jaxdial.engine.progress import progress_bar
 from jaxdial.engine.runs import Run
 from jaxdial.engine.sources import Source
-from jaxdial.engine.step import Report, Stepper
+from jaxdial.engine.step import Report, State, Stepper
+from jaxdial.engine.stopping import deferred_stop
 from jaxdial.engine.task import AnyTask
 from jaxdial.errors import InputError
 
@@ -49,54 +51,56 @@ class Trainer:
 
     def run(self, run: Run, params: Params | None) -> None:
         """Trains from `params`, or with None from the run's last checkpoint, and finishes the run."""
-        train, steps = self.task.config.train, len(self.batches)
-        with closing(Checkpoints(run)) as checkpoints:
-            if params is None:
-                first, state, seconds = checkpoints.restore(self.stepper.abstract)
-                logger.info("Resuming %s after step %d of %d", run, first, steps)
+        with deferred_stop() as must_stop:
+            with closing(Checkpoints(run)) as checkpoints:
+                if params is None:
+                    first, state, seconds = checkpoints.restore(self.stepper.abstract)
+                    logger.info("Resuming %s after step %d of %d", run, first, len(self.batches))
+                else:
+                    first, state, seconds = 0, self.stepper.begin(params), 0.0
+                with closing(_Log(run, self.task.config.train, first, len(self.batches))) as log:
+                    step, metrics = self._loop(state, first, seconds, checkpoints, log, must_stop)
+            if step < len(self.batches):
+                logger.warning("Saved %s after step %d; the same command resumes it", run, step)
             else:
-                first, state, seconds = 0, self.stepper.begin(params), 0.0
-            best = checkpoints.best_metrics()
-            batches = self.batches[first:].to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
+                run.finish(metrics | {"steps": step} | self.train_data.describe("train_data"))
 
-            with closing(Events(run, first)) as events, progress_bar("train", steps, "steps", first) as bar:
+    def _loop(
+        self,
+        state: State,
+        first: int,
+        seconds: float,
+        checkpoints: Checkpoints,
+        log: "_Log",
+        must_stop: Callable[[int], bool],
+    ) -> tuple[int, Metrics]:
+        """The last step that was taken, and the best weights' metrics."""
+        train, steps, best = self.task.config.train, len(self.batches), checkpoints.best_metrics()
+        batches = self.batches[first:].to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
+        began = time.perf_counter() - seconds
+        for step, packs in enumerate(batches, start=first + 1):
+            with _profiled(log.run, train.profile and step == min(steps, first + _PROFILED_STEP)):
+                state, report = self.stepper(state, packs, step)
+            log.add(step, report)
 
-                def settle(reports: dict[int, Report]) -> None:
-                    for step, report in jax.device_get(reports).items():
-                        if not all(map(math.isfinite, report.values())):
-                            raise InputError(
-                                f"{run}: the loss or its gradient is not finite at step {step}, and nothing "
-                                "after it was saved; try a lower optimizer.learning_rate"
-                            )
-                        if step % train.log_every == 0 or step == steps:
-                            events.write(step, "train", report)
-                        bar.set_postfix(loss=f"{report['loss']:.3f}", refresh=False)
-                        bar.update()
-
-                unsettled: dict[int, Report] = {}
+            stopping = must_stop(step)
+            evaluating = step == steps or bool(train.eval_every and step % train.eval_every == 0)
+            saving = step < steps and (stopping or step % train.checkpoint_every == 0)
+            if evaluating or saving:
+                log.settle()
+                seconds = time.perf_counter() - began
+                if evaluating:
+                    metrics = self._evaluate(state.params) | {"best_step": step}
+                    log.events.write(step, "eval", metrics)
+                    if self._improves(metrics, best):
+                        checkpoints.save_best(step, state.params, best := metrics)
+                if saving:
+                    log.events.flush()
+                    checkpoints.save(step, state, seconds)
                 began = time.perf_counter() - seconds
-                for step, packs in enumerate(batches, start=first + 1):
-                    with _profiled(run, train.profile and step == min(steps, first + _PROFILED_STEP)):
-                        state, report = self.stepper(state, packs, step)
-                    # Reading the step before keeps the devices busy while the host looks.
-                    settle(unsettled)
-                    unsettled = {step: report}
-
-                    evaluating = step == steps or bool(train.eval_every and step % train.eval_every == 0)
-                    saving = step < steps and step % train.checkpoint_every == 0
-                    if evaluating or saving:
-                        settle(unsettled)
-                        unsettled = {}
-                        seconds = time.perf_counter() - began
-                        if evaluating:
-                            metrics = self._evaluate(state.params) | {"best_step": step}
-                            events.write(step, "eval", metrics)
-                            if self._improves(metrics, best):
-                                checkpoints.save_best(step, state.params, best := metrics)
-                        if saving:
-                            checkpoints.save(step, state, seconds)
-                        began = time.perf_counter() - seconds
-        run.finish(best | {"steps": steps, "train_seconds": seconds} | self.train_data.describe("train_data"))
+            if stopping:
+                break
+        return step, best | {"train_seconds": seconds}
 
     def _evaluate(self, params: Params) -> Metrics:
         self._model = self._model or Model(self.task, params, self.mesh, self.stepper.fixed)
@@ -110,6 +114,38 @@ class Trainer:
             logger.info("Step %d: %s %.2f", metrics["best_step"], name, metrics[name])
         # A resumed run repeats some steps, and the verdict on those stands.
         return not best or (metrics["best_step"] > best["best_step"] and metrics[name] > best[name])
+
+
+class _Log:
+    """Checks, records and shows each step's report, a step late, so that the devices stay busy meanwhile."""
+
+    def __init__(self, run: Run, train: Train, first: int, steps: int) -> None:
+        self.run, self.events = run, Events(run, first)
+        self._every, self._steps = train.log_every, steps
+        self._bar = progress_bar("train", steps, "steps", first)
+        self._waiting: dict[int, Report] = {}
+
+    def add(self, step: int, report: Report) -> None:
+        self.settle()
+        self._waiting = {step: report}
+
+    def settle(self) -> None:
+        waiting, self._waiting = jax.device_get(self._waiting), {}
+        for step, report in waiting.items():
+            if not all(map(math.isfinite, report.values())):
+                raise InputError(
+                    f"{self.run}: the loss or its gradient is not finite at step {step}, and nothing "
+                    "after it was saved; start a new run with a lower optimizer.learning_rate, and with "
+                    "init_from to go on from what this one has saved"
+                )
+            if step % self._every == 0 or step == self._steps:
+                self.events.write(step, "train", report)
+            self._bar.set_postfix(loss=f"{report['loss']:.3f}", refresh=False)
+            self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()
+        self.events.close()
 
 
 @contextmanager

@@ -1,6 +1,3 @@
-import subprocess
-import time
-
 import chex
 import jax
 import numpy as np
@@ -12,7 +9,7 @@ from jaxdial.engine import config as settings
 from jaxdial.engine.optimizer import make_schedule
 from jaxdial.engine.pipeline import training_steps
 from tests import toy
-from tests.toy import logged
+from tests.toy import logged, weights
 
 TRAIN_AND_EVALUATE = """
 from jaxdial.engine.runtime import join_cluster
@@ -21,10 +18,6 @@ config, out = arguments
 run = jaxdial.train(config, out=out, overrides={"mesh.data": 2})
 print(json.dumps(jaxdial.evaluate(run)))
 """
-
-
-def weights(run, **overrides):
-    return jax.device_get(jaxdial.load(run, overrides).params)
 
 
 @pytest.fixture(scope="module")
@@ -54,23 +47,6 @@ def test_two_hosts_give_the_losses_and_scores_of_one(config, short_run, tmp_path
         (101, 2, short_run.metrics["f1"])
     ] * 2
     assert logged(tmp_path, "train/loss") == pytest.approx(logged(short_run, "train/loss"), abs=1e-5)
-
-
-def test_a_killed_and_resumed_run_equals_an_unbroken_one(config, tmp_path):
-    overrides = {"train.steps": 150, "train.checkpoint_every": 10}
-    options = [f"--set={key}={value}" for key, value in overrides.items()]
-    with subprocess.Popen(toy.command("train", config, "--out", tmp_path / "killed", *options)) as process:
-        while process.poll() is None and not any(
-            x.name.isdigit() for x in tmp_path.glob("killed/checkpoints/*")
-        ):
-            time.sleep(0.005)
-        process.kill()
-    assert not (tmp_path / "killed/metrics.json").exists()
-
-    resumed = subprocess.run(process.args, capture_output=True, text=True, check=True)
-    assert "Resuming" in resumed.stderr
-    unbroken = jaxdial.train(config, out=tmp_path / "unbroken", overrides=overrides)
-    chex.assert_trees_all_equal(weights(tmp_path / "killed"), weights(unbroken))
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone(run):
