@@ -13,6 +13,7 @@ from typing import IO, Annotated, Any, Literal, get_args
 from zipfile import BadZipFile
 
 import fsspec
+import platformdirs
 import pydantic
 from etils import epath
 
@@ -43,6 +44,10 @@ class Said(pydantic.BaseModel):
 
     role: Role
     text: Text
+
+
+def data_folder() -> str:
+    return os.environ.get("JAXDIAL_DATA") or str(platformdirs.user_cache_path("jaxdial"))
 
 
 def filesystem_of(address: str | os.PathLike[str]) -> tuple[fsspec.AbstractFileSystem, str]:
@@ -136,8 +141,11 @@ def write_bytes(path: str | os.PathLike[str], content: bytes) -> None:
     target = as_path(path)
     unfinished = target.with_name(f"{target.name}.partial")
     target.parent.mkdir(parents=True, exist_ok=True)
-    unfinished.write_bytes(content)
-    unfinished.replace(target)
+    try:
+        unfinished.write_bytes(content)
+        unfinished.replace(target)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def json_lines(file: IO[bytes], name: str) -> Iterator[tuple[Any, str]]:

@@ -8,7 +8,8 @@ import pytest
 
 from tests.toy import ROOT
 
-LAYERS = ["cli", "facts", "api", "tasks", "engine", "backbones", "nn", "text", "records", "errors"]
+LAYERS = ["cli", "assistant", "show", "data", "facts", "api"]
+LAYERS += ["tasks", "engine", "backbones", "nn", "text", "records", "errors"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in sorted(ROOT.glob("jaxdial/**/*.py"))

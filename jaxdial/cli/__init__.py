@@ -12,8 +12,9 @@ from typing import Annotated, Any
 import typer
 
 import jaxdial
-from jaxdial.cli import facts
+from jaxdial.cli import chat, data, facts
 from jaxdial.errors import InputError
+from jaxdial.text.printing import printable
 
 app = typer.Typer(
     help="Knowledge-grounded dialogue in JAX, for Korean and English.",
@@ -24,6 +25,8 @@ app = typer.Typer(
 )
 
 app.add_typer(facts.app, name="facts")
+app.add_typer(data.app, name="data")
+app.command()(chat.chat)
 
 RunArgument = Annotated[
     str,
@@ -155,12 +158,17 @@ def export(run: RunArgument, folder: FolderArgument) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(50_000)  # Imports and data sets make many objects, and little garbage.
     logger = logging.getLogger("jaxdial")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers, logger.propagate = [_Stderr()], False
     logger.setLevel(logging.INFO)
     try:
         app(arguments, prog_name="jaxdial")
     except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(printable(f"error: {error}"))
+
+
+class _Stderr(logging.StreamHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(record.getMessage())
 
 
 def _overrides(settings: Sequence[str] | None) -> dict[str, Any]:
@@ -187,4 +195,4 @@ def _show(metrics: dict[str, Any], as_json: bool) -> None:
 
 
 def _cell(value: Any) -> str:
-    return f"{value:.2f}" if isinstance(value, float) else str(value)
+    return f"{value:.2f}" if isinstance(value, float) else printable(str(value))

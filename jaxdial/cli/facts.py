@@ -9,6 +9,7 @@ import typer
 
 import jaxdial
 from jaxdial.cli import building
+from jaxdial.text.printing import printable
 
 app = typer.Typer(
     help="Edit a run's facts; build a knowledge base, a tokenizer and a corpus.",
@@ -46,9 +47,9 @@ def list_(
     """Print a run's facts, or one entity's, as a table that add and remove read."""
     from jaxdial.tasks.facts.knowledge import write_facts
 
-    out = io.TextIOWrapper(sys.stdout.buffer, encoding="utf-8", newline="")
-    write_facts(out, jaxdial.facts.list(run, entity))
-    out.detach().flush()
+    write_facts(table := io.StringIO(newline=""), jaxdial.facts.list(run, entity))
+    # A file must read back as it was, so only a terminal gets control codes spelled out.
+    sys.stdout.buffer.write((printable if sys.stdout.isatty() else str)(table.getvalue()).encode())
 
 
 for name, command in building.COMMANDS.items():

@@ -9,6 +9,7 @@ from typing import IO, Any
 from jaxdial.engine.model import CHUNK, Model
 from jaxdial.engine.progress import progress_bar
 from jaxdial.records import json_lines
+from jaxdial.text.printing import printable
 
 _END = object()
 _PAUSE_SECONDS = 0.002  # A sender that is quiet for this long is taken to be waiting for its answers.
@@ -32,7 +33,7 @@ def answer_lines(model: Model, lines: IO[bytes], out: IO[bytes]) -> None:
         for result in model.run(
             _chunks(arrived, lines.seekable()), (lambda _: None) if out.isatty() else bar.update
         ):
-            out.write(json.dumps(result, ensure_ascii=False).encode(errors="backslashreplace") + b"\n")
+            out.write(printable(json.dumps(result, ensure_ascii=False)).encode() + b"\n")
             out.flush()
     if faults:
         raise faults[0]

@@ -68,7 +68,7 @@ class ClozeMaker:
         self._store, self._keys, self._mask_id = store, keys, tokenizer.mask_id
 
     @cached_property
-    def _names(self) -> NameIndex:
+    def names(self) -> NameIndex:
         return NameIndex(self._store.entities)
 
     @cached_property
@@ -91,7 +91,7 @@ class ClozeMaker:
         (start, end), most, numbers = example.blank, self._config.inputs.mentions, self._store.numbers
         if example.mentions is None:
             # No name holds a NUL, so none reaches across the blank.
-            return self._names.find(example.text[:start] + "\0" * (end - start) + example.text[end:], most)
+            return self.names.find(example.text[:start] + "\0" * (end - start) + example.text[end:], most)
         apart = [x for x in example.mentions if x.entity in numbers and (x.end <= start or end <= x.start)]
         nearest = sorted(apart, key=lambda x: abs(x.start - start))[: most - 1]
         return [Match(x.start, x.end, [numbers[x.entity]], False, False) for x in nearest]

@@ -66,6 +66,9 @@ class Store:
     def entity(self, number: int) -> Entity:
         return self.entities[number - 1]
 
+    def name(self, id_: str) -> str:
+        return self.entity(self.numbers[id_]).name
+
     def fact(self, subject: int, relation: int, object_: int) -> Fact:
         return Fact(self.entity(subject).id, self.relations[relation], self.entity(object_).id)
 

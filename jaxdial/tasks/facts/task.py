@@ -22,6 +22,7 @@ from jaxdial.engine.encoders import Backbone
 from jaxdial.engine.sources import locate
 from jaxdial.engine.task import Result, Task, official_ids
 from jaxdial.errors import InputError
+from jaxdial.records import read_json, write_json
 from jaxdial.tasks.facts import readout
 from jaxdial.tasks.facts.clozes import Cloze, ClozeMaker
 from jaxdial.tasks.facts.config import FactsConfig
@@ -33,9 +34,11 @@ from jaxdial.tasks.facts.model import FactsAsExperts
 from jaxdial.tasks.facts.stacks import starting_stacks
 from jaxdial.tasks.facts.store import Keys, Store
 from jaxdial.tasks.facts.vectors import carry_over, name_vectors
+from jaxdial.text.familiarity import fingerprint, grams_of
 from jaxdial.text.metrics import percent
 
 _CITED = 0.05  # A key with a smaller weight than this is not among the facts that were read.
+_WORDED = 20_000  # Questions, evenly spread, whose wording a run keeps.
 
 
 class Facts(Task[FactsConfig, Example, Cloze]):
@@ -48,6 +51,8 @@ class Facts(Task[FactsConfig, Example, Cloze]):
 
     def __init__(self, config: FactsConfig, backbone: Backbone, store: Store) -> None:
         self.config, self.backbone, self.store = config, backbone, store
+        #: Fingerprints of the words and pairs that training questions have around their names.
+        self.wording: set[int] = set()
         self.keys = Keys(store, config.knowledge)
         self.row_length = min(config.inputs.length, backbone.config.max_length)
         self.units_per_pack = config.inputs.per_pack
@@ -74,16 +79,26 @@ class Facts(Task[FactsConfig, Example, Cloze]):
         backbone, stacks = starting_stacks(config.model, config.seed)
         words = stacks["embeddings"]["words"]["embedding"]
         vectors = name_vectors(store, backbone.tokenizer, words, config.memory.entity_width)
-        return cls(config, backbone, store), {"encoder": stacks, "entities": {"kernel": vectors}}
+        task = cls(config, backbone, store)
+        if len(examples) and examples[0].mentions is None:
+            for index in range(0, len(examples), -(-len(examples) // _WORDED)):
+                text = examples[index].text.replace(MASK, "")
+                holes = [name[:2] for name in task.maker.names.find(text, 1)]
+                task.wording.update(map(fingerprint, grams_of(text, holes)))
+        return task, {"encoder": stacks, "entities": {"kernel": vectors}}
 
     def save(self, folder: Path) -> None:
         self.backbone.save(folder)
         self.store.save(folder)
+        write_json(folder / "wording.json", sorted(self.wording))
 
     @classmethod
     def restore(cls, config: FactsConfig, folder: Path) -> Self:
         trained = Store.restore(folder)
-        return cls(config, Backbone.restore(config.model, folder), read_edits(folder).apply(trained))
+        task = cls(config, Backbone.restore(config.model, folder), read_edits(folder).apply(trained))
+        if (folder / "wording.json").exists():
+            task.wording = set(read_json(folder / "wording.json"))
+        return task
 
     def adapter(self, assets: Path) -> Callable[[Params], Params] | None:
         old, new = Store.restore(assets), self.store

@@ -64,6 +64,11 @@ class Reading(PointsAtTokens, Task[ReadingConfig, Question, Excerpt]):
     def restore(cls, config: ReadingConfig, folder: Path) -> Any:
         return cls.kinds[config.model.kind].reopen(config, folder, **read_json(folder / "reading.json"))
 
+    @property
+    def may_abstain(self) -> bool:
+        allowed = self.config.answers.allow_none
+        return self._saw_unanswerable if allowed is None else allowed
+
     def check(self, examples: Sequence[Question], place: str) -> None:
         if self.config.model.check_script:
             check_script(self.tokenizer, [example.context for example in examples], place)
@@ -97,8 +102,7 @@ class Reading(PointsAtTokens, Task[ReadingConfig, Question, Excerpt]):
     def _result(self, example: Question, findings: Findings) -> Result:
         """Scores are one softmax over all the spans of the context and, where allowed, "no answer"."""
         spans, log_total, settings = findings.spans, findings.log_total, self.config.answers
-        allow_none = self._saw_unanswerable if settings.allow_none is None else settings.allow_none
-        if allow_none or not spans:
+        if self.may_abstain or not spans:
             none = Span(findings.null_logit + settings.none_bias, 0, 0)
             spans = sorted([*spans, none], key=lambda span: -span.logit)[: example.top_k]
             log_total = np.logaddexp(log_total, none.logit)

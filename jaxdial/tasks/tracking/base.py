@@ -10,7 +10,6 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Self
-from zlib import crc32
 
 import ahocorasick_rs
 import numpy as np
@@ -19,6 +18,7 @@ from scipy.special import softmax
 from jaxdial.records import read_json, write_json
 from jaxdial.tasks.tracking.data import Dialogue
 from jaxdial.tasks.tracking.labels import Labels
+from jaxdial.text.familiarity import fingerprint
 from jaxdial.text.syllables import words_of
 
 _FEATURES = 2**16
@@ -65,6 +65,11 @@ class BaseSystems:
     @cached_property
     def _automaton(self) -> tuple[ahocorasick_rs.AhoCorasick, list[str]]:
         return ahocorasick_rs.AhoCorasick([f" {value} " for value in self._values]), list(self._values)
+
+    def knows(self, gram: str) -> bool:
+        """Whether a user has said this word or pair. Hashes collide, so each word must also be known."""
+        known = self._labels.word_number
+        return all(word in known for word in gram.split()) and bool(self._counts[_feature(gram)].any())
 
     def tag(self, dialogue: Dialogue, without: Dialogue | None = None) -> list[list[Match]]:
         """For each utterance, the longest known value of each slot."""
@@ -126,5 +131,8 @@ def _features(text: str) -> np.ndarray:
     """The hashes of the distinct words and pairs of words, after a 0 that every text has."""
     words = words_of(text)
     grams = (*words, *map(" ".join, pairwise(words)))
-    hashes = {crc32(gram.encode(errors="replace")) % (_FEATURES - 1) + 1 for gram in grams}
-    return np.array([0, *sorted(hashes)])
+    return np.array([0, *sorted(set(map(_feature, grams)))])
+
+
+def _feature(gram: str) -> int:
+    return fingerprint(gram) % (_FEATURES - 1) + 1

@@ -137,6 +137,16 @@ def track(tracker: Tracker, params: Params, row: Arrays) -> Tracked:
     )
 
 
+def first_attention(tracker: Tracker, row: Arrays, turn: int) -> tuple[Array, Float[Array, "slots tokens"]]:
+    """A turn's goal, and for each of its slots the pointer's first distribution, with <NONE> first."""
+    read, heads = tracker.read(row)
+    goal = heads.goals[turn, 0].argmax()
+    slots = jnp.asarray(tracker.labels.slots_of_goal)[goal]
+    turns = jnp.full_like(slots, turn)
+    state = tracker.begin(read, row, turns, jnp.full_like(slots, goal), slots)
+    return goal, jax.nn.softmax(tracker.choose(read, row, state, turns, slots, jnp.zeros_like(slots))[0])
+
+
 def frames_of(labels: Labels, goals: Int[Array, "turns 2"], row: Arrays) -> Int[Array, "turns frames"]:
     """The goals whose slots are decoded. Unless a second is named, it is the one that the turn leaves."""
     main, named = goals.T

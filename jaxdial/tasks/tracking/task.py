@@ -27,13 +27,14 @@ from jaxdial.tasks.tracking.generating import generate_part
 from jaxdial.tasks.tracking.labels import Labels
 from jaxdial.tasks.tracking.model import Tracker
 from jaxdial.tasks.tracking.noise import Disguise
-from jaxdial.tasks.tracking.objective import Tracked, row_loss, track
+from jaxdial.tasks.tracking.objective import Tracked, first_attention, row_loss, track
 from jaxdial.tasks.tracking.rows import Room, choose_room, collate_rows, pack_rows
 from jaxdial.tasks.tracking.schema import read_schema
 from jaxdial.tasks.tracking.scoring import official_dialogue, score_dialogues
 from jaxdial.tasks.tracking.sgd import corpus_files, parse_dialogue, read_corpus
 from jaxdial.tasks.tracking.simulator.phrasebook import Phrasebook
 from jaxdial.tasks.tracking.states import StateReader
+from jaxdial.text.syllables import split_tokens
 
 _KEPT_DIALOGUES = 2**15
 _WITHOUT_ACTS = 0.3  # Callers need not give the agent's acts.
@@ -159,6 +160,23 @@ class Tracking(Task[TrackingConfig, Dialogue, Encoded]):
             for number, row, before in zip(pack.numbers, pack.offsets, pack.before, strict=True):
                 results[number] = self._states(examples[number], rows[row], before)
         return [results[number] for number in range(len(examples))]
+
+    def attention(self, params: Params, dialogue: Dialogue) -> tuple[list[str], dict[str, np.ndarray]]:
+        """The tokens, and each slot's first pointer weights at the last turn: on <NONE>, then on those."""
+        arrays = self.collate(self.pack([self._encode(dialogue)], train=False)[0])
+        row = {name: array[0] for name, array in arrays.items()}
+        turn = sum(x.role == "user" for x in dialogue.turns)
+        goal, weights = jax.device_get(self._attend({"params": params}, row, turn))
+        pieces = [
+            f" {token.piece}" if not token.start else token.piece
+            for x in dialogue.turns
+            for token in split_tokens(x.text)
+        ]
+        return pieces, dict(zip(self.labels.asked[goal - 1], weights[:, : len(pieces) + 1], strict=False))
+
+    @cached_property
+    def _attend(self) -> Callable[..., Any]:
+        return jax.jit(partial(self.module.apply, method=first_attention))
 
     def score(self, examples: Sequence[Dialogue], results: Sequence[Result]) -> dict[str, Any]:
         return score_dialogues(examples, results)
