@@ -7,6 +7,8 @@ import pytest
 import jaxdial
 from tests import toy
 
+pytest_plugins = [f"tests.fixtures.{task}" for task in ("facts", "planning", "selection", "tracking")]
+
 # This process has eight CPU devices. Those that it starts have one.
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")

@@ -37,21 +37,21 @@ mesh.data = 1
 """
 
 
-def write_encoder(folder):
+def write_encoder(folder, layers=1, positions=64, lower=False):
     letters = sorted(set(string.ascii_lowercase + string.digits + ".,?[]" + KOREAN + CHINESE) - {" "})
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "the", "is", "what", "colour", *THINGS, *COLOURS]
     vocabulary = [*words, *FILLER, *letters, *(f"##{letter}" for letter in letters)]
     config = EncoderConfig(
         vocab_size=len(vocabulary),
         hidden_size=32,
-        num_hidden_layers=1,
+        num_hidden_layers=layers,
         num_attention_heads=2,
         intermediate_size=64,
-        max_position_embeddings=64,
+        max_position_embeddings=positions,
     )
-    folder.mkdir()
+    folder.mkdir(parents=True)
     ids = {token: index for index, token in enumerate(vocabulary)}
-    BertTokenizer(vocab=ids, do_lower_case=False).save_pretrained(folder)
+    BertTokenizer(vocab=ids, do_lower_case=lower).save_pretrained(folder)
     params = jax.jit(SpanReader(config).init)(jax.random.key(0), jnp.zeros((1, 1), int))["params"]
     save_reader(folder, config, jax.tree.map(lambda x: np.asarray(x) * (5 if x.ndim > 1 else 1), params))
 
@@ -77,6 +77,14 @@ def write_squad(path, records):
     ]
     path.write_text(json.dumps({"version": "v2.0", "data": articles}))
     return path
+
+
+def talk(assistant, *turns):
+    replies, state = [], None
+    for turn in turns:
+        reply, state = assistant(turn, state)
+        replies.append(reply)
+    return replies, state
 
 
 def command(*arguments):

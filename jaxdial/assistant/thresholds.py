@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from jaxdial.errors import InputError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
@@ -19,3 +21,8 @@ class Thresholds:
     passage: float = 0.5
     #: The same, where the reader finds an answer or the last reply came from that document.
     likely_passage: float = 0.3
+
+    def __post_init__(self) -> None:
+        for name, share in vars(self).items():
+            if not 0 <= share < 1:
+                raise InputError(f"the threshold {name} should be from 0 up to 1 (got {share})")

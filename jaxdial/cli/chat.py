@@ -2,6 +2,7 @@
 
 import io
 import sys
+from contextlib import redirect_stdout
 from functools import partial
 from typing import Annotated
 
@@ -34,7 +35,9 @@ def chat(
     from jaxdial.records import as_path
 
     state = State.load(state_file) if state_file and as_path(state_file).exists() else State()
-    own = read_functions(functions) if functions else {}
+    aside = partial(redirect_stdout, sys.stderr)  # What the user's functions print is no reply.
+    with aside():
+        own = read_functions(functions) if functions else {}
     assistant = jaxdial.Assistant(runs or (), documents=documents, functions=own)
     if state_file:
         state.save(state_file)  # A place that cannot be written is found before any function has run.
@@ -47,7 +50,8 @@ def chat(
             try:
                 if "\0" in line or "\ufffd" in line:
                     raise InputError("not UTF-8 text; save it as UTF-8")
-                reply, state = assistant(line.removesuffix("\n"), state)
+                with aside():
+                    reply, state = assistant(line.removesuffix("\n"), state)
             except InputError as error:
                 raise InputError(f"stdin, line {number}: {error}") from None
             if state_file:

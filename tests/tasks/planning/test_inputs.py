@@ -10,7 +10,7 @@ from jaxdial import InputError, tasks
 from jaxdial.engine.config import override, read_settings
 from jaxdial.tasks.planning.candidates import Candidates, collect_precedents
 from jaxdial.tasks.planning.data import FOUR_TYPES, Turn, parse_turn, plain, read_durecdial
-from tests.tasks.planning.conftest import dialogue, write_durecdial
+from tests.fixtures.planning import dialogue, write_durecdial
 from tests.toy import real_data
 
 KINDS = ["ranker", "bert", "gpt2", "bart"]
