@@ -1,6 +1,6 @@
 """Which component takes each of 200 mixed turns, and how long a turn takes.
 
-`python benchmarks/routing.py RUN...` needs runs of tracking/smart_home_en and facts/metaqa, and takes any others.
+`python benchmarks/routing.py RUN...` needs runs of tracking/smart_home_en and facts/metaqa.
 Turns and documents are dealt into two halves: `--calibration` is the one that the thresholds were set on.
 """
 

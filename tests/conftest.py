@@ -1,3 +1,4 @@
+import logging
 import os
 
 import hypothesis
@@ -21,6 +22,13 @@ hypothesis.settings.load_profile("seeded")
 def _own_compilation_cache(tmp_path_factory):
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
     jax.config.update("jax_compilation_cache_dir", folder)
+
+
+@pytest.fixture(autouse=True)
+def _logger_as_it_was(monkeypatch):
+    """The command line takes the logger for itself."""
+    monkeypatch.setattr(logging.getLogger("jaxdial"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("jaxdial"), "propagate", True)
 
 
 @pytest.fixture(scope="session")

@@ -79,7 +79,7 @@ def test_a_known_name_in_another_question_is_not_answered(expert, world):
 
 
 def test_a_request_is_completed_and_confirmed_before_its_function_runs(barista, orders):
-    (asked, confirming), state = talk(barista, "I want a latte", "a large one")
+    (asked, confirming), state = talk(barista, "could I order a latte?", "a large one")
     assert "size" in asked.text and "latte" in confirming.text and not orders
     done, _ = barista("yes", state)
     assert (orders, done.text) == ([("latte", "large")], "Coming right up.")

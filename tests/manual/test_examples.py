@@ -1,7 +1,7 @@
-"""The manual's examples and the notebooks, as they are written, on stand-ins and with two steps of training."""
+"""The manual's examples and the notebooks, as written, on stand-ins and with two steps of training."""
 
+import ast
 import inspect
-import io
 import re
 import shlex
 import sys
@@ -9,9 +9,9 @@ import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
 
+import jax
 import nbformat
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
 
 import jaxdial
 from jaxdial import api, cli, tasks
@@ -54,6 +54,9 @@ def _at_small_size(shelf, tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path / "jaxdial/tasks")])
     for name, function in small.SHORTER.items():
         monkeypatch.setattr(api, name, function)
+    jax.config.update("jax_disable_most_optimizations", True)  # Two steps do not repay them.
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def run_command(line, monkeypatch):
@@ -91,15 +94,14 @@ def test_a_pages_examples(page, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("colab/*.ipynb")), ids=lambda x: x.stem)
-def test_a_notebook(path):
-    notebook, shell = nbformat.read(path, 4), InteractiveShell()
+def test_a_notebook(path, capsys):
+    notebook, names = nbformat.read(path, 4), {}
     nbformat.validate(notebook)
-    with redirect_stdout(shown := io.StringIO()):
-        for cell in filter(lambda cell: cell.cell_type == "code", notebook.cells):
-            ran = shell.run_cell(cell.source)
-            ran.raise_error()
-            print(*shell.display_formatter.format(ran.result)[0].values())
-    assert SHOWN[path.stem] in shown.getvalue()
+    for cell in filter(lambda cell: cell.cell_type == "code", notebook.cells):
+        *body, last = ast.parse(cell.source).body
+        exec(ast.unparse(body), names)
+        print((eval if isinstance(last, ast.Expr) else exec)(ast.unparse(last), names))
+    assert SHOWN[path.stem] in capsys.readouterr().out
 
 
 def test_links_lead_somewhere():
