@@ -27,7 +27,7 @@ SHOWN = {
     "quick_start": "[no evidence]",
     "reading": "rgba(255,170,0",
     "selection": "rgba(255,170,0",
-    "tracking": "no token",
+    "tracking": "Hamlet?\nI have no evidence",
     "planning": "topics",
     "facts": "Facts read",
     "sharded_pretraining": "total",
