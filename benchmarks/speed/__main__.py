@@ -87,7 +87,7 @@ def main(
     ceilings = ", ".join(f"{name} {rate / 1e9:,.0f}" for name, rate in setting.ceilings.items())
     print(f"{setting.device}, in {setting.precision}. Ceilings, in 10^9 operations per second: {ceilings}.")
     if setting.accelerated or not cases:
-        print(setting.once(Side("kernels.check_attention", packs=32 if setting.accelerated else 1)))
+        print(setting.once(Side("hardware.check_attention", packs=32 if setting.accelerated else 1)))
     print()
     _print(*HEADER)
     _print(*["---"] * len(HEADER))

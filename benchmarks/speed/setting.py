@@ -31,7 +31,7 @@ class Setting:
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self._random_weights, self._seed = folder, random_weights, seed
-        found = self.once(Side("kernels.measure_device", precision=precision))
+        found = self.once(Side("hardware.measure_device", precision=precision))
         self.device, self.accelerated, self.precision, self.ceilings = found
         self._scale = scale or (16 if self.accelerated else 1)
 
