@@ -83,11 +83,12 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
     content = bytearray()
     try:
         with filesystem.open(name, "rb", compression="infer") as file:
-            while len(content) <= MAX_FILE_BYTES and (block := file.read(2**24)):
+            size = filesystem.size(name) or 0
+            while max(size, len(content)) <= MAX_FILE_BYTES and (block := file.read(2**24)):
                 content += block
     except READ_ERRORS as error:
         raise InputError(f"{path}: cannot be read ({getattr(error, 'strerror', None) or error})") from None
-    if len(content) > MAX_FILE_BYTES:
+    if max(size, len(content)) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes")
     return bytes(content)
 

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import regex
+
 from jaxdial.assistant.turns import Passage
 from jaxdial.errors import InputError
 from jaxdial.records import MAX_TEXT_CHARACTERS, read_text
@@ -59,7 +61,8 @@ def _read(folder: Path) -> Iterator[tuple[str, str]]:
             raise InputError(f"{path}: has over {MAX_TEXT_CHARACTERS:,} characters; split it")
         if "\0" in text:
             raise InputError(f"{path}: not UTF-8 text; save it as UTF-8")
-        yield (path.name if path == folder else path.relative_to(folder).as_posix()), text
+        source = path.name if path == folder else path.relative_to(folder).as_posix()
+        yield source, regex.sub("\r(?!\n)", "\n", text)  # Unlike universal newlines, this moves no offset.
 
 
 def _files(folder: Path) -> Iterator[Path]:

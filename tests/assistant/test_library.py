@@ -42,9 +42,10 @@ def test_a_passage_is_found_by_its_heading_and_its_file(tmp_path):
     assert set(found.texts) == {"Visas.MD", "parking.txt"}
 
 
-def test_decomposed_hangul_and_windows_line_ends_find_the_same(tmp_path):
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_decomposed_hangul_and_other_line_ends_find_the_same(tmp_path, end):
     text = "# 도서관\n\n아홉 시에 엽니다.\n\n# 수영장\n\n요금은 사천 원입니다.\n"
-    saved = "\ufeff" + unicodedata.normalize("NFD", text).replace("\n", "\r\n")
+    saved = "\ufeff" + unicodedata.normalize("NFD", text).replace("\n", end)
     hits = []
     for name, content in (("a.md", text), ("b.md", saved)):
         (tmp_path / name).write_bytes(content.encode())
