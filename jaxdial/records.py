@@ -46,6 +46,14 @@ class Said(pydantic.BaseModel):
     text: Text
 
 
+def _says_something(history: list[Said]) -> list[Said]:
+    _not_blank("".join(said.text for said in history))
+    return history
+
+
+SAYS_SOMETHING = pydantic.AfterValidator(_says_something)
+
+
 def data_folder() -> str:
     return os.environ.get("JAXDIAL_DATA") or str(platformdirs.user_cache_path("jaxdial"))
 

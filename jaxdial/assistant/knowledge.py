@@ -49,4 +49,4 @@ class Knowledge:
         return max(worded, familiarity(around, own.__contains__))
 
     def _named(self, fact: Result) -> Fact:
-        return Fact(**fact | {end: self._task.store.name(fact[end]) for end in ("subject", "object")})
+        return Fact.model_validate(fact | {x: self._task.store.name(fact[x]) for x in ("subject", "object")})

@@ -78,7 +78,8 @@ class Requests:
             return self._say(text, goal, done, phrase("no function", text))
         name, function = self._functions[goal.service, goal.intent]
         given = arguments(function, intent, slots)
-        call = partial(Call, function=name, arguments=tuple(x for x in given.items() if x[1] is not None))
+        passed = tuple((slot, value) for slot, value in given.items() if value is not None)
+        call = partial(Call, function=name, arguments=passed)
         try:
             returned = function(**given)
         except Exception as error:  # The user's code. The conversation goes on, and shows the cause.

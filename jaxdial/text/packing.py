@@ -4,6 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+_OPEN_BINS = 256
 _ATTENTION_PARITY = 2200  # The row length at which attention would cost a base encoder as much as the rest.
 
 
@@ -48,6 +52,23 @@ def fill_rows(lengths: Sequence[int], capacities: Sequence[int]) -> list[Row]:
         capacity = min(costs, key=costs.__getitem__)
         rows.append(Row(capacity, [first, *map(take, fills[capacity])]))
     return sorted(rows, key=lambda row: -row.capacity)
+
+
+def first_fit(sizes: np.ndarray, room: ArrayLike) -> list[list[int]]:
+    """Puts each row of `sizes` in the first of the latest bins that has `room` on every axis, or a new one.
+
+    >>> first_fit(np.array([[3, 1], [2, 1], [1, 1], [0, 1]]), room=[4, 2])
+    [[0, 2], [1, 3]]
+    """
+    bins: list[list[int]] = []
+    used = np.zeros_like(sizes)
+    for index, size in enumerate(sizes):
+        first = max(0, len(bins) - _OPEN_BINS)
+        place = first + int(np.append((used[first : len(bins)] + size <= room).all(axis=1), True).argmax())
+        bins += [[]] * (place == len(bins))
+        bins[place].append(index)
+        used[place] += size
+    return bins
 
 
 def _best_fill(waiting: dict[int, list[int]], room: int) -> list[int]:

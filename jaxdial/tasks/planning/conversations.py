@@ -9,7 +9,7 @@ from jaxdial.backbones.tokenizer import Tokenized, Tokens
 from jaxdial.engine.batches import Pack, one_pack
 from jaxdial.tasks.planning.candidates import Listed
 from jaxdial.tasks.planning.data import Turn
-from jaxdial.text.packing import bucket
+from jaxdial.text.packing import bucket, first_fit
 
 #: A pack has room for so many utterances a row, and half as many turns.
 UTTERANCES_PER_ROW = 10
@@ -36,16 +36,10 @@ def pack_conversations(groups: Sequence[Conversation], row_length: int) -> list[
         places = np.array([len(group.sequences) + 1, 2 * len(group.turns)]) / UTTERANCES_PER_ROW
         return np.array([1.02 * tokens / row_length, *places])
 
-    bins: list[tuple[np.ndarray, list[Conversation]]] = []
-    for group in sorted(groups, key=lambda group: -size(group)[0]):
-        needed = size(group)
-        used, members = next((x for x in bins if (x[0] + needed).max() <= _ROWS), (np.zeros(3), []))
-        bins += [(used, members)] * (not members)
-        used += needed
-        members.append(group)
-    packs = []
-    for used, members in bins:
-        pack = one_pack(members, row_length)
+    ordered = sorted(groups, key=lambda group: -size(group)[0])
+    sizes, packs = np.array([*map(size, ordered)]), []
+    for members in first_fit(sizes, _ROWS):
+        pack, used = one_pack([ordered[n] for n in members], row_length), sizes[members].sum(axis=0)
         rows = bucket(max(pack.shape[0], int(np.ceil(used.max()))), _ROWS if len(groups) > 1 else 2)
         packs.append(replace(pack, shape=(rows, row_length)))
     return packs

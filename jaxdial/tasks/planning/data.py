@@ -11,7 +11,7 @@ import regex
 from pydantic import BaseModel, BeforeValidator, Field
 
 from jaxdial.engine.task import Purpose
-from jaxdial.records import FilledText, Said, Text, json_lines, read_bytes, validate
+from jaxdial.records import SAYS_SOMETHING, FilledText, Said, Text, json_lines, read_bytes, validate
 from jaxdial.text.normalize import nfc
 from jaxdial.text.syllables import words_of
 
@@ -102,16 +102,9 @@ type _Profile = Annotated[
 
 class _Request(BaseModel):
     id: Any = None
-    history: list[Said] = Field(max_length=MAX_TURNS)
+    history: Annotated[list[Said], Field(max_length=MAX_TURNS), SAYS_SOMETHING]
     profile: _Profile = {}
     goal_type: Name | None = None
-
-    @pydantic.field_validator("history")
-    @classmethod
-    def _says_something(cls, history: list[Said]) -> list[Said]:
-        if not any(said.text.strip() for said in history):
-            raise ValueError("is empty")
-        return history
 
 
 class _Record(_Request):

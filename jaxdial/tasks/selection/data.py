@@ -4,14 +4,14 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import pydantic
 from pydantic import BaseModel, Field
 
 from jaxdial.engine.task import Purpose
 from jaxdial.errors import InputError
-from jaxdial.records import MAX_TEXT_CHARACTERS, Said, Text, validate
+from jaxdial.records import MAX_TEXT_CHARACTERS, SAYS_SOMETHING, Said, Text, validate
 from jaxdial.text.normalize import locate
 from jaxdial.text.splitting import split_spans
 
@@ -56,15 +56,8 @@ class Turn:
 
 class _Request(BaseModel):
     id: Any = None
-    history: list[Said]
+    history: Annotated[list[Said], SAYS_SOMETHING]
     document: list[Text]
-
-    @pydantic.field_validator("history")
-    @classmethod
-    def _says_something(cls, history: list[Said]) -> list[Said]:
-        if not any(said.text.strip() for said in history):
-            raise ValueError("is empty")
-        return history
 
     @pydantic.field_validator("document", mode="before")
     @classmethod

@@ -15,11 +15,10 @@ from jaxtyping import Array, Bool, Float
 
 from jaxdial.backbones import Encoder
 from jaxdial.engine.batches import Arrays
-from jaxdial.nn import NEVER, BiGRU, Dense, Dropout, product, segment_max, segment_mean
+from jaxdial.nn import NEVER, BiGRU, Dense, Dropout, Linear, product, segment_max, segment_mean
 from jaxdial.tasks.selection.config import Top
 
 RECENT = 4  # Utterances whose matches the top sees one by one. Earlier ones are pooled.
-_dense = partial(Dense, kernel_init=nn.initializers.lecun_normal(in_axis=-1, out_axis=-2))
 
 
 class Matches(nn.Module):
@@ -64,8 +63,8 @@ class Grounding(nn.Module):
         widened = jnp.pad(own, ((0, 0), (2, 2), (0, 0)))
         around = jnp.concatenate([widened[:, shift : shift + count] for shift in range(5)], axis=-1)
         role = nn.Embed(2, 48, name="role")(pack["is_agent"].astype(jnp.int32))[:, None]
-        hidden = nn.gelu(_dense(48, self.dtype, name="hidden")(around) + role)
-        logits = _dense(1, self.dtype, name="out")(hidden)[..., 0] + matches[..., :4].sum(axis=-1)
+        hidden = nn.gelu(Linear(48, self.dtype, name="hidden")(around) + role)
+        logits = Linear(1, self.dtype, name="out")(hidden)[..., 0] + matches[..., :4].sum(axis=-1)
         return jax.nn.log_softmax(jnp.where(pack["is_span"], logits, NEVER))
 
 
@@ -84,7 +83,7 @@ class SharedSelector(nn.Module):
         self, pack: Arrays, train: bool = False
     ) -> tuple[Float[Array, "turns spans longest"], Float[Array, "utterances spans"]]:
         dtype, width, history, real = self.encoder.dtype, self.top.width, pack["history"], pack["is_span"]
-        dense, drop = partial(_dense, dtype=dtype), partial(Dropout(self.top.dropout), train=train)
+        dense, drop = partial(Linear, dtype=dtype), partial(Dropout(self.top.dropout), train=train)
         states = pack["states"] if "states" in pack else self.states(pack, train)
         states = states.reshape(-1, states.shape[-1]).astype(jnp.float32)
         # What all of a document's tokens have in common cannot tell its spans apart.

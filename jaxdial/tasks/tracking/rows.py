@@ -1,6 +1,6 @@
 """Dialogues side by side in rows of one shape, so that a run compiles its step once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import batched, groupby
 from typing import NamedTuple
@@ -9,10 +9,10 @@ import numpy as np
 
 from jaxdial.engine.batches import Arrays, Pack
 from jaxdial.tasks.tracking.encoding import Encoded
+from jaxdial.text.packing import first_fit
 
 _TOKENS_PER_PACK = 1024
 _SHORTEST_ROW = 256
-_OPEN_ROWS = 256
 
 
 class Room(NamedTuple):
@@ -91,25 +91,17 @@ def pack_rows(dialogues: Sequence[Encoded], room: Room) -> list[Rows]:
     for scale, numbers in groupby(np.argsort(-needed, kind="stable").tolist(), lambda n: scales[n]):
         scaled = Room(*(int(scale * length) for length in room))
         height = 1 if alone or scale > 1 else max(1, round(_TOKENS_PER_PACK / room.tokens))
-        for rows in batched(_fill(numbers, sizes, scaled), height):
-            members = [(n, row, before) for row, own in enumerate(rows) for n, before in own]
+        alike = np.array([*numbers])
+        for rows in batched(first_fit(sizes[alike], np.array(scaled) - 1), height):
+            members = [
+                (int(n), row, Room(*sizes[alike[own[:place]]].sum(axis=0).tolist()))
+                for row, own in enumerate(rows)
+                for place, n in enumerate(alike[own])
+            ]
             order, in_rows, befores = zip(*members, strict=True)
             groups = [dialogues[n] for n in order]
             packs.append(Rows(groups, (height, scaled.tokens), in_rows, scaled, befores, order))
     return packs
-
-
-def _fill(numbers: Iterable[int], sizes: np.ndarray, room: Room) -> list[list[tuple[int, Room]]]:
-    """First fit, among the latest rows."""
-    rows: list[list[tuple[int, Room]]] = []
-    used = np.zeros_like(sizes)
-    for number in numbers:
-        first = max(0, len(rows) - _OPEN_ROWS)
-        row = first + int((used[first : len(rows) + 1] + sizes[number] < room).all(axis=1).argmax())
-        rows += [[]] * (row == len(rows))
-        rows[row].append((number, Room(*used[row].tolist())))
-        used[row] += sizes[number]
-    return rows
 
 
 def collate_rows(pack: Rows, slots: int) -> Arrays:
