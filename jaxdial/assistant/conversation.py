@@ -73,11 +73,11 @@ class Assistant:
     def _answer(self, text: str, state: State) -> Exchange:
         """The tracker and the facts know their own wording, and bid. Documents take what they leave."""
         claims: list[Claim | None] = []
-        if self._requests:
-            claims.append(self._requests.claim(text, state))
-        if self._knowledge:
+        if self._knowledge:  # It wins a tie, since it has a fact to show, and does not act.
             with suppress(InputError):  # A script that it cannot read.
                 claims.append(self._knowledge.claim(text))
+        if self._requests:
+            claims.append(self._requests.claim(text, state))
         if bids := [claim for claim in claims if claim and claim.strength >= 0]:
             return max(bids, key=lambda claim: claim.strength).answer()
         reply = self._documents.reply(text, state) if self._documents else None

@@ -1,5 +1,6 @@
 """Answers from documents: retrieval first, then the reader, then the selector, or else the passage itself."""
 
+import math
 from contextlib import suppress
 from itertools import takewhile
 from typing import cast
@@ -14,6 +15,7 @@ from jaxdial.tasks.reading import Reading
 from jaxdial.text.retrieval import Hit
 
 _READ = 3  # Passages.
+_SURE = 0.25  # The score at which an answer vouches for a passage that is only likely.
 _SECTION = 6_000  # Characters of a document that the selector chooses from.
 _REMEMBERED = 6  # Exchanges.
 
@@ -50,11 +52,11 @@ class Documents:
         passages = [self._library.passages[hit.number] for hit in hits]
         results = reader.batch({"question": text, "context": x.text} for x in passages)
         # A reader that never met an unanswerable question answers anything, so it vouches for no passage.
-        least = self._least.likely_passage if cast(Reading, reader.task).may_abstain else self._least.passage
+        sure = _SURE if cast(Reading, reader.task).may_abstain else math.inf
         answers = [
             (result["score"] * hit.coverage**2, result["answer"], found)
             for hit, found, result in zip(hits, passages, results, strict=True)
-            if result["answer"] and hit.coverage >= least
+            if result["answer"] and (hit.coverage >= self._least.passage or result["score"] >= sure)
         ]
         if not answers:
             return None

@@ -17,10 +17,10 @@ class Thresholds:
     goal: float = 0.3
     #: Of a question's words and pairs, apart from the name, that the facts run has met.
     question: float = 0.7
-    #: Of a turn's terms, by rarity, that the best passage holds.
-    passage: float = 0.5
+    #: The best passage's coverage of the turn's terms, by rarity.
+    passage: float = 0.33
     #: The same, where the reader finds an answer or the last reply came from that document.
-    likely_passage: float = 0.3
+    likely_passage: float = 0.2
 
     def __post_init__(self) -> None:
         for name, share in vars(self).items():

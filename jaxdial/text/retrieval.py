@@ -1,5 +1,6 @@
 """Finding passages by their words, in Korean and English."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -35,13 +36,15 @@ _EMPTY_ENGLISH = (
     "many",
     "much",
 )
+_MISSING = 2
 _CONTEXT = 0.3  # The weight of the turn before.
 _AS_IF_MORE = 20  # Passages. In a small folder, a word that none has is no rarer than one that one has.
 
 
 class Hit(NamedTuple):
     number: int
-    #: The share of the query's words that the passage holds, each weighed by its rarity.
+    #: The share of the query's words that the passage holds, each weighed by its rarity. Two more rare
+    #: words count as missing, so that a few common ones in small talk are no match.
     coverage: float
 
 
@@ -75,6 +78,7 @@ class Index:
     def __init__(self, passages: Iterable[str]) -> None:
         import bm25s
 
+        logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
         terms = [[term for word in terms_of(text) for term in word] for text in passages]
         self._size, self._holders = len(terms), Counter(term for own in terms for term in set(own))
         self._bm25 = bm25s.BM25()
@@ -93,7 +97,8 @@ class Index:
         # A Korean word is known by its first syllables, since its ending changes.
         rarity = np.log([(self._size + _AS_IF_MORE) / max(1, self._holders[word[0]]) for word in words])
         held = np.array([self._scores(word[:1])[best] > 0 for word in words])
-        return [Hit(number, float(rarity @ held[:, n] / rarity.sum())) for n, number in enumerate(best)]
+        total = rarity.sum() + _MISSING * np.log(self._size + _AS_IF_MORE)
+        return [Hit(number, float(rarity @ held[:, n] / total)) for n, number in enumerate(best)]
 
     def _scores(self, terms: Iterable[str]) -> np.ndarray:
         known = [term for term in terms if term in self._holders]

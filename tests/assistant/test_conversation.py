@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import re
 import subprocess
@@ -167,7 +166,7 @@ def test_a_selectors_evidence_slices_the_file(loaded, tmp_path):
         f"the {thing} is {colour}. " for thing, colour in zip(toy.THINGS, toy.COLOURS, strict=False)
     )
     (tmp_path / "a.md").write_text("it rained all day. " * 900 + "\n\n" + text)
-    least = dataclasses.replace(Thresholds(), passage=0.3)
+    least = Thresholds(passage=0.2)
     reply, _ = Assistant(loaded("shared"), documents=tmp_path, thresholds=least)("what is the door?")
     (found,) = reply.evidence
     assert isinstance(found, Passage) and found.start > 6000

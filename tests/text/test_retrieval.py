@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from itertools import permutations
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,10 +28,12 @@ def test_hits_are_in_the_order_of_bm25(passages, query):
     scores = [bm25(query, own, passages) for own in passages]
     best = sorted(filter(None, scores), reverse=True)[:3]
     assert all(math.isclose(scores[hit.number], x, rel_tol=1e-5) for hit, x in zip(hits, best, strict=True))
-    assert all((hit.coverage > 1 - 1e-9) == (set(query) <= set(passages[hit.number])) for hit in hits)
+    for one, other in permutations(hits, 2):
+        if set(query) & set(passages[one.number]) > set(query) & set(passages[other.number]):
+            assert 1 > one.coverage > other.coverage > 0
 
 
 @given(st.text())
 def test_any_text_finds_itself_if_it_has_terms(text):
     hits = Index([text, "fox"]).search(text, 2)
-    assert any(hit.number == 0 and hit.coverage > 1 - 1e-9 for hit in hits) == bool(terms_of(text))
+    assert any(hit.number == 0 and hit.coverage > 0 for hit in hits) == bool(terms_of(text))
