@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 
 import hypothesis
 import jax
@@ -14,6 +15,12 @@ pytest_plugins = [f"tests.fixtures.{task}" for task in ("facts", "planning", "se
 os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
+# Toy models spend longer compiling than running.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+)
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -25,8 +32,9 @@ def _own_compilation_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _logger_as_it_was(monkeypatch):
-    """The command line takes the logger for itself."""
+def _logging_as_it_was(monkeypatch):
+    """The command line takes these for itself."""
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     monkeypatch.setattr(logging.getLogger("jaxdial"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("jaxdial"), "propagate", True)
 

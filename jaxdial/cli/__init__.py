@@ -160,10 +160,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     logger = logging.getLogger("jaxdial")
     logger.handlers, logger.propagate = [_Stderr()], False
     logger.setLevel(logging.INFO)
+    sys.unraisablehook = _unless_left_over
     try:
         app(arguments, prog_name="jaxdial")
     except (InputError, OSError) as error:
         sys.exit(printable(f"error: {error}"))
+
+
+def _unless_left_over(fault: Any) -> None:
+    """After one of a checkpoint's reads or writes has failed, the others report to a loop that is gone."""
+    if str(fault.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(fault)
 
 
 class _Stderr(logging.StreamHandler):

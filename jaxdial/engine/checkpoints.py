@@ -28,6 +28,7 @@ class Checkpoints:
             options = ocp.CheckpointManagerOptions(max_to_keep=kept, cleanup_tmp_directories=True)
             return ocp.CheckpointManager(folder, options=options)
 
+        logging.getLogger("absl").addFilter(_is_not_raised_too)
         self._run = run
         with run.saving():
             self._latest, self._best = manager(run.checkpoints, 2), manager(run.weights, 1)
@@ -81,6 +82,11 @@ class Checkpoints:
     def close(self) -> None:
         with self._run.saving(), closing(self._best):
             self._latest.close()
+
+
+def _is_not_raised_too(record: logging.LogRecord) -> bool:
+    """Each of Orbax's threads logs a failed write, with a traceback, before it reaches us as one error."""
+    return record.levelno < logging.ERROR or "orbax" not in record.pathname
 
 
 @jax.jit

@@ -47,7 +47,7 @@ def _on_all_hosts() -> Iterator[Callable[[int], bool]]:
 
     def due(step: int) -> bool:
         nonlocal reached
-        reached |= jax.config.read("jax_enable_preemption_service") and reached_preemption_sync_point(step)
+        reached |= jax.config.jax_enable_preemption_service and reached_preemption_sync_point(step)
         return reached
 
     yield due

@@ -24,7 +24,7 @@ def test_shipped_configs_open_by_name_and_their_keys_are_documented(path):
         ({"train.learning_rate": 1}, "did you mean optimizer.learning_rate"),
         ({"Seed": 1}, "did you mean seed"),
         ({"train.batch_size": 0}, r"toy.toml: train.batch_size should be greater than 0 \(got 0\)"),
-        ({"precision": "half"}, "precision should be 'auto', 'float32' or 'bfloat16'"),
+        ({"precision": "half"}, "precision should be 'auto', 'float32', 'bfloat16' or 'int8'"),
         ({"train": {"steps": 2, "epochs": 1}}, "train sets both steps and epochs"),
         ({"task": "writing"}, "task should be one of facts, planning, reading, selection, tracking"),
         ({"precision.x": 1}, "precision is a value, not a table"),

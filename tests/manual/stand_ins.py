@@ -5,12 +5,21 @@ import json
 import random
 import shutil
 
-from jaxdial.engine.config import SHIPPED
 from tests import toy
 from tests.fixtures.selection import corpus
 from tests.tasks.facts.dumps import samples
 
 ENCODERS = "deepset/roberta-base-squad2", "sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2"
+DOMAIN = """
+name = "Home"
+language = "en"
+dialogues = 20
+slots.room.values = ["kitchen", "hall", "attic", "porch", "study"]
+
+[intents.LightOn]
+required = ["room"]
+say = ["light the {room}", "light up the {room}", "{room} lights on", "lights on", "turn on the lights"]
+"""
 
 
 def write_models(folder, plans):
@@ -46,10 +55,10 @@ def write_data(folder, plans, world):
 
 
 def write_domains(folder):
-    """The shipped domains with fewer dialogues. The working folder is looked in first."""
+    """The working folder is looked in before the package."""
     (folder / "domains").mkdir()
-    for path in (SHIPPED.parent / "jaxdial/domains").glob("*.toml"):
-        (folder / "domains" / path.name).write_text(path.read_text().replace("= 2400", "= 60"))
+    for name in ("smart_home", "smart_home_en"):
+        (folder / f"domains/{name}.toml").write_text(DOMAIN)
 
 
 def write_dumps(folder):
