@@ -21,7 +21,7 @@ type Arrays = dict[str, Any]
 
 _ROWS_PER_PACK = 2  # What keeps a layer's activations in a CPU's cache.
 _SEQUENCES_PER_ROW = 16
-_SHORTEST_ROW = 64
+_SHORTEST_ROW = 16
 _WORTH_VARYING = 256
 
 
