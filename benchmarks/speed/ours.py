@@ -72,7 +72,9 @@ def training(**arguments: Any) -> Work:
     return Work(run, len(examples), sum(count * share for count, share in operations))
 
 
-def predicting(config: str, overrides: dict, count: int, singly: bool, trained_steps: int = 0) -> Work:
+def predicting(
+    config: str, overrides: dict, count: int, singly: bool = False, trained_steps: int = 0
+) -> Work:
     if trained_steps:
         with tempfile.TemporaryDirectory() as folder:
             model = jaxdial.load(
