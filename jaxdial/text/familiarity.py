@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import groupby, pairwise
 from zlib import crc32
 
+from jaxdial.text.korean import has_hangul
 from jaxdial.text.syllables import Token, split_tokens
 
 
@@ -12,6 +13,11 @@ def grams_of(text: str, holes: Iterable[tuple[int, int]] = ()) -> list[str]:
 
     >>> grams_of("Who wrote Emma, again?", [(10, 14)])
     ['who', 'wrote', 'who wrote', 'again']
+
+    A Korean token is a syllable, and nearly any one has been met, so only their pairs count.
+
+    >>> grams_of("불 켜 줘")
+    ['불 켜', '켜 줘']
     """
     hidden = {place for hole in holes for place in range(*hole)}
 
@@ -19,7 +25,8 @@ def grams_of(text: str, holes: Iterable[tuple[int, int]] = ()) -> list[str]:
         return token.kind != "mark" and token.start not in hidden
 
     runs = [[token.word for token in run] for kept, run in groupby(split_tokens(text), counts) if kept]
-    return [gram for words in runs for gram in (*words, *map(" ".join, pairwise(words)))]
+    grams = (gram for words in runs for gram in (*words, *map(" ".join, pairwise(words))))
+    return [gram for gram in grams if len(gram) > 1 or not has_hangul(gram)]
 
 
 def fingerprint(gram: str) -> int:
