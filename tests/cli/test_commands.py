@@ -77,7 +77,9 @@ def test_a_line_on_an_open_pipe_is_answered_and_a_bad_one_loses_nothing(run, rea
     assert "Traceback" not in errors
 
 
-def test_peak_memory_is_flat_from_10_000_to_100_000_lines(run, tmp_path):
+def test_peak_memory_is_flat_from_10_000_to_100_000_lines(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")  # Or only the first would pay for compiling.
+
     def peak_bytes(count):
         records = ({"id": n, "question": "what?", "context": f"the fox is red {n}"} for n in range(count))
         (tmp_path / "in").write_text(lines(records))
