@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from operations import counting, product_operations, real_share
+from sizes import ACCELERATOR_PASSES
 from workers import Work
 
 import jaxdial
@@ -19,7 +20,7 @@ from jaxdial.engine.config import override, read_settings
 from jaxdial.engine.mesh import make_mesh
 from jaxdial.engine.model import CHUNK
 from jaxdial.engine.params import abstract_params, initial_params
-from jaxdial.engine.pipeline import training_steps
+from jaxdial.engine.pipeline import read_ahead, training_steps
 from jaxdial.engine.sources import open_source
 from jaxdial.engine.step import Stepper
 from jaxdial.engine.task import AnyTask
@@ -53,11 +54,11 @@ def training(**arguments: Any) -> Work:
     stepper = Stepper(task, make_mesh(task.config.mesh), steps=1000)
     state = stepper.begin(initial_params(task, stepper.abstract.params, pretrained))
     examples = list(chain(*units))
-    steps = training_steps(task, examples)
+    steps, passes = training_steps(task, examples), 1 if runtime.on_cpu() else ACCELERATOR_PASSES
 
     def run() -> None:
         nonlocal state
-        for step, packs in enumerate(steps):
+        for step, packs in enumerate(read_ahead(steps.repeat(passes, reseed_each_epoch=False))):
             state, _ = stepper(state, packs, step)
         jax.block_until_ready(state)
 
@@ -69,7 +70,7 @@ def training(**arguments: Any) -> Work:
     operations = [
         (product_operations(gradient, state.params, stepper.fixed, x), real_share(x)) for x in chain(*steps)
     ]
-    return Work(run, len(examples), sum(count * share for count, share in operations))
+    return Work(run, passes * len(examples), passes * sum(count * share for count, share in operations))
 
 
 def predicting(

@@ -1,7 +1,7 @@
 """`facts/pretrain_180m` in plain PyTorch, on random inputs of the same sizes, with its four losses."""
 
 import torch
-from pytorch_models import DEVICE, autocast, updater
+from pytorch_models import DEVICE, autocast, training_work, updater
 from sizes import ENTITIES, KEYS, RELATIONS, WORDS
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -76,13 +76,13 @@ def training(passages: int, precision: str, build_keys: bool) -> Work:
         torch.randint(ENTITIES, (mentions,)),
         torch.randint(KEYS, (passages,)),
     ]
-    update = updater(model)
+    inputs, update = [x.to(DEVICE) for x in inputs], updater(model)
 
-    def run() -> None:
+    def step(_: int) -> None:
         with autocast(precision):
-            loss = model(*(x.to(DEVICE) for x in inputs))
+            loss = model(*inputs)
         loss.backward()
         update()
 
-    run()
-    return Work(run, passages, note=f"{sum(x.numel() for x in model.parameters()) / 1e6:.1f}M parameters")
+    note = f"{sum(x.numel() for x in model.parameters()) / 1e6:.1f}M parameters"
+    return training_work(step, passages, [passages], note)

@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 import torch
 import transformers
-from workers import Work
+from sizes import ACCELERATOR_PASSES
+from workers import Work, fastest
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def batch_sizes(*on_cpu: int) -> list[int]:
-    return [size * (16 if DEVICE == "cuda" else 1) for size in on_cpu]
+    return sorted({size * factor for size in on_cpu for factor in ((16, 32) if DEVICE == "cuda" else (1,))})
 
 
 def autocast(precision: str) -> torch.autocast:
@@ -25,9 +26,20 @@ def updater(model: torch.nn.Module) -> Callable[[], None]:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
-        wait()
 
     return update
+
+
+def training_work(steps: Callable[..., None], count: int, sizes: list[int], note: str = "") -> Work:
+    """`steps` takes `count` examples, in batches of whichever of the `sizes` runs fastest."""
+
+    def run(size: int, passes: int = 1) -> None:
+        for _ in range(passes):
+            steps(size)
+        wait()
+
+    size, passes = fastest(run, sizes), ACCELERATOR_PASSES if DEVICE == "cuda" else 1
+    return Work(lambda: run(size, passes), passes * count, note=note or f"batch {size}")
 
 
 def wait() -> None:

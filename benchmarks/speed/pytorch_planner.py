@@ -4,16 +4,16 @@ Examples are sorted by length, and only the positions with a target go through t
 """
 
 import torch
-from pytorch_models import DEVICE, autocast, batch_sizes, updater
+from pytorch_models import DEVICE, autocast, batch_sizes, training_work, updater
 from transformers import AutoModelForCausalLM
-from workers import Work, fastest
+from workers import Work
 
 
 def training(model: str, steps: list[list], precision: str) -> Work:
     planner = AutoModelForCausalLM.from_pretrained(model, attn_pdrop=0.0).to(DEVICE).train()
     update, steps = updater(planner), [sorted(step, key=lambda example: len(example[0])) for step in steps]
 
-    def run(size: int, steps: list[list] = steps) -> None:
+    def run(size: int) -> None:
         for step in steps:
             for first in range(0, len(step), size):
                 batch = step[first : first + size]
@@ -30,6 +30,4 @@ def training(model: str, steps: list[list], precision: str) -> Work:
                 (loss / len(step)).backward()
             update()
 
-    sizes = batch_sizes(2, 4)
-    size = fastest(lambda size: run(size, [steps[0][len(steps[0]) // 3 :][: sizes[-1]]]), sizes)
-    return Work(lambda: run(size), sum(map(len, steps)), note=f"batch {size}")
+    return training_work(run, sum(map(len, steps)), batch_sizes(2, 4))

@@ -6,11 +6,12 @@ As a script, `pytorch_reader.py MODEL PRECISION` answers JSON Lines.
 import json
 import sys
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_models import DEVICE, autocast, batch_sizes, updater
+from pytorch_models import DEVICE, autocast, batch_sizes, training_work, updater
 from transformers import AutoModelForQuestionAnswering, AutoTokenizer
 from workers import Work, fastest
 
@@ -123,7 +124,7 @@ def answering(
 def training(
     model: str, steps: list[list[dict]], precision: str, attention_dropout: float | None = None
 ) -> Work:
-    """Each step's windows are sorted, and accumulated in the batches that run fastest."""
+    """Each step's windows are sorted into batches, which are tokenised and placed ahead of the timing."""
     rates = {} if attention_dropout is None else {"attention_probs_dropout_prob": attention_dropout}
     tokenizer = AutoTokenizer.from_pretrained(model)
     reader = AutoModelForQuestionAnswering.from_pretrained(model, **rates).to(DEVICE).train()
@@ -136,21 +137,30 @@ def training(
         ends = [windows.char_to_token(index, at, 1) for at in (first, first + max(0, len(text) - 1))]
         return ends if text and None not in ends else [0, 0]
 
+    @cache
+    def batches(step: int, size: int) -> list[tuple[Any, torch.Tensor, float]]:
+        windows = windows_of(tokenizer, steps[step])
+        return [
+            (
+                inputs,
+                torch.tensor([targets(windows, x, steps[step]) for x in batch], device=DEVICE).T,
+                len(batch) / len(windows.input_ids),
+            )
+            for batch, inputs in batches_of(tokenizer, windows, size)
+        ]
+
     def run(size: int) -> None:
-        for records in steps:
-            windows = windows_of(tokenizer, records)
-            for batch, inputs in batches_of(tokenizer, windows, size):
-                starts, ends = torch.tensor([targets(windows, x, records) for x in batch], device=DEVICE).T
+        for step in range(len(steps)):
+            for inputs, (starts, ends), share in batches(step, size):
                 with autocast(precision):
                     loss = reader(**inputs, start_positions=starts, end_positions=ends).loss
-                (loss * len(batch) / len(windows.input_ids)).backward()
+                (loss * share).backward()
             update()
 
-    size = fastest(run, batch_sizes(2, 4))
-    return Work(lambda: run(size), sum(map(len, steps)), note=f"batch {size}")
+    return training_work(run, sum(map(len, steps)), batch_sizes(2, 4))
 
 
 if __name__ == "__main__":
     parts = AutoTokenizer.from_pretrained(sys.argv[1]), in_pytorch(*sys.argv[1:])
-    for found in answer(*parts, [*map(json.loads, sys.stdin)], *batch_sizes(4)):
+    for found in answer(*parts, [*map(json.loads, sys.stdin)], batch_sizes(4)[0]):
         print(json.dumps({"answer": found}), flush=True)

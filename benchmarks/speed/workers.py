@@ -59,8 +59,9 @@ def fastest(run: Callable[[int], Any], sizes: Sequence[int]) -> int:
         run(size)
         return time.perf_counter() - began
 
-    run(sizes[0])
-    return min(sizes, key=seconds)
+    # A first run at a size pays for its allocations, which matters where runs are short.
+    tries = 2 if seconds(sizes[0]) < 5 else 1
+    return min([*sizes] * tries, key=seconds) if sizes[1:] else sizes[0]
 
 
 def command(arguments: list[str], records: list[dict], cache: str | None, warm_up: int) -> Work:

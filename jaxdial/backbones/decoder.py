@@ -89,7 +89,7 @@ class DecoderLayer(nn.Module):
         self, x: Float[Array, "... width"], attend: Attend, consult: Consult | None, train: bool
     ) -> tuple[Float[Array, "... width"], Memory]:
         config, width = self.config, self.config.hidden_size
-        dense = partial(Dense, dtype=self.dtype)
+        dense = partial(Dense, dtype=self.dtype, narrow=True)
         drop = Dropout(config.hidden_dropout_prob)
 
         def before(x: Array, name: str) -> Array:
@@ -109,7 +109,7 @@ class DecoderLayer(nn.Module):
             x = after(x + drop(y, train), "source_norm")
 
         y = dense(config.intermediate_size, name="expand")(before(x, "output_norm"))
-        y = Dropout(config.activation_dropout)(encoder.ACTIVATIONS[config.hidden_act](y), train)
+        y = Dropout(config.activation_dropout)(encoder.activate(config.hidden_act, y), train)
         return after(x + drop(dense(width, name="contract")(y), train), "output_norm"), memory
 
 

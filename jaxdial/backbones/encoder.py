@@ -32,6 +32,12 @@ ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
 }
 
 
+@partial(jax.checkpoint, static_argnums=0)
+def activate(name: Activation, x: Array) -> Array:
+    """Works in float32. Only `x` is kept for the backward pass."""
+    return ACTIVATIONS[name](x.astype(jnp.float32)).astype(x.dtype)
+
+
 class EncoderConfig(pydantic.BaseModel, frozen=True):
     """The fields of a Hub `config.json` that shape the model, under their names there."""
 
@@ -115,7 +121,7 @@ class Layer(nn.Module):
         at: Int[Array, " some"] | None = None,
     ) -> Float[Array, "_tokens width"]:
         config, width = self.config, self.config.hidden_size
-        dense = partial(Dense, dtype=self.dtype)
+        dense = partial(Dense, dtype=self.dtype, narrow=True)
         norm = partial(LayerNorm, config.layer_norm_eps)
         drop = Dropout(config.hidden_dropout_prob)
         attention_dropout = config.attention_probs_dropout_prob if train else 0.0
@@ -136,7 +142,7 @@ class Layer(nn.Module):
         read = dense(width, name="attention_out")(read)
         x = norm(name="attention_norm")(x + drop(read, train))
 
-        hidden = ACTIVATIONS[config.hidden_act](dense(config.intermediate_size, name="expand")(x))
+        hidden = activate(config.hidden_act, dense(config.intermediate_size, name="expand")(x))
         hidden = Dropout(self.activation_dropout)(hidden, train)
         return norm(name="output_norm")(x + drop(dense(width, name="contract")(hidden), train))
 

@@ -1,6 +1,7 @@
 """A backbone's tokenizer, with offsets into the caller's own strings."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ import tokenizers
 from jaxdial.errors import InputError
 from jaxdial.text.korean import PARTICLE_PATTERN
 from jaxdial.text.normalize import Composed, compose, nfc
+
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Tokens(NamedTuple):
@@ -150,9 +153,10 @@ class Tokenizer:
         """A sample of `text`'s letters, if most of them are unknown or fall apart into bytes or jamo."""
         if text.isascii():
             return None
-        letters = {char: count for char, count in Counter(nfc(text)).items() if char.isalpha()}
-        unknown = Counter({char: count for char, count in letters.items() if not self._knows(char)})
-        return unknown.most_common(1)[0][0] if 2 * unknown.total() > sum(letters.values()) else None
+        text = nfc(text)
+        unknown = Counter(x for x in _NOT_ASCII.findall(text) if x.isalpha() and not self._knows(x))
+        mostly = unknown and 2 * unknown.total() > sum(map(str.isalpha, text))
+        return unknown.most_common(1)[0][0] if mostly else None
 
     def _is_one_token(self, letter: str) -> bool:
         pieces = [id_ for id_ in self.ids([letter])[0].tolist() if self._backend.decode([id_], False).strip()]

@@ -149,11 +149,13 @@ class Call(NamedTuple):
     packs: int
 
 
-def stack_calls(packs: Iterable[Arrays], devices: int, packs_per_device: int) -> Iterator[Call]:
+def stack_calls(
+    packs: Iterable[Arrays], devices: int, packs_per_device: int, train: bool = False
+) -> Iterator[Call]:
     """Stacks packs in order along a new axis that `devices` divides, padding them with zeros."""
     # Longer rows would move the tokens that offsets point at.
     for _, alike in groupby(packs, lambda pack: pack["ids"].shape[1]):
-        for some, each in _calls(alike, devices, packs_per_device):
+        for some, each in _calls(list(alike), devices, packs_per_device, train):
             count = devices * each
             yield Call(
                 {name: _stack([np.asarray(x[name]) for x in some], count) for name in some[0]}, len(some)
@@ -161,16 +163,25 @@ def stack_calls(packs: Iterable[Arrays], devices: int, packs_per_device: int) ->
 
 
 def devices_of(packs: int, devices: int, packs_per_device: int) -> list[int]:
-    """Where `stack_calls` sends each of so many packs of one row length."""
-    calls = _calls(range(packs), devices, packs_per_device)
+    """Where `stack_calls` sends each of a training step's so many packs of one row length."""
+    calls = _calls(range(packs), devices, packs_per_device, train=True)
     return [place // each for some, each in calls for place in range(len(some))]
 
 
-def _calls[T](packs: Iterable[T], devices: int, packs_per_device: int) -> Iterator[tuple[Sequence[T], int]]:
-    """Each call's packs, and how many of them a device gets."""
-    for some in batched(packs, devices * packs_per_device):
-        each = -(-len(some) // devices)
-        yield some, min(packs_per_device, 1 << (each - 1).bit_length())
+def _calls[T](packs: Sequence[T], devices: int, most: int, train: bool) -> list[tuple[Sequence[T], int]]:
+    """Each call's packs, and how many of them a device gets.
+
+    Training steps are all about as large, so their calls can be equal and nearly full, yet have few shapes.
+    Requests vary, so a short call of theirs is padded to a power of two.
+    """
+    if train:
+        needed = -(-len(packs) // devices)
+        each = -(-needed // -(-needed // most))
+        step = 1 << max(0, each.bit_length() - 4)
+        each = min(most, -(-each // step) * step)
+        return [(some, each) for some in batched(packs, devices * each)]
+    calls = batched(packs, devices * most)
+    return [(some, min(most, 1 << ((len(some) - 1) // devices).bit_length())) for some in calls]
 
 
 def _stack(arrays: Sequence[np.ndarray], count: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """The training input: step n's batch depends on the seed and on n, and on nothing else."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import batched, chain
 from typing import Any
 
@@ -53,6 +53,11 @@ def training_steps(
 
     visits = grain.MapDataset.range(_visits(task, units))
     return visits.batch(task.config.train.batch_size, batch_fn=list).map_with_index(collate)
+
+
+def read_ahead(steps: grain.MapDataset[list[Arrays]]) -> Iterable[list[Arrays]]:
+    """The same steps, prepared in the background."""
+    return steps.to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
 
 
 def _visits(task: AnyTask, units: Sequence[Any]) -> int:

@@ -22,8 +22,6 @@ from jaxdial.engine.task import AnyTask
 
 type Report = dict[str, Array]
 
-ACCELERATOR_PACKS = 8
-
 
 class State(NamedTuple):
     params: Params
@@ -48,7 +46,7 @@ class Stepper:
         self.accumulate = jit(self._add_gradients, donate_argnums=1, out_shardings=(state.params, report))
         self.apply = jit(self._update, donate_argnums=(0, 1), out_shardings=(state, state.params, report))
         self.packs_per_device = task.config.mesh.packs_per_device or (
-            1 if runtime.on_cpu() else ACCELERATOR_PACKS
+            1 if runtime.on_cpu() else runtime.accelerator_packs()
         )
 
     @cached_property
@@ -68,7 +66,7 @@ class Stepper:
     def __call__(self, state: State, packs: Sequence[Arrays], step: int) -> tuple[State, Report]:
         with jax.set_mesh(self._mesh):
             totals = []
-            for arrays, _ in stack_calls(packs, self._mesh.shape["data"], self.packs_per_device):
+            for arrays, _ in stack_calls(packs, self._mesh.shape["data"], self.packs_per_device, train=True):
                 call = place_call(arrays, self._mesh)
                 self._gradients, sums = self.accumulate(
                     state.params, self._gradients, self.fixed, call, np.int32([self._task.config.seed, step])

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-import grain
 import jax
 from jax.sharding import Mesh
 
@@ -17,7 +16,7 @@ from jaxdial.engine.evaluation import Metrics, circumstances, evaluate
 from jaxdial.engine.events import Events
 from jaxdial.engine.model import Model
 from jaxdial.engine.params import initial_params
-from jaxdial.engine.pipeline import host_share, step_count, training_steps
+from jaxdial.engine.pipeline import host_share, read_ahead, step_count, training_steps
 from jaxdial.engine.progress import progress_bar
 from jaxdial.engine.runs import Run
 from jaxdial.engine.sources import Source
@@ -76,9 +75,8 @@ class Trainer:
     ) -> tuple[int, Metrics]:
         """The last step that was taken, and the best weights' metrics."""
         train, steps, best = self.task.config.train, len(self.batches), checkpoints.best_metrics()
-        batches = self.batches[first:].to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4))
         began = time.perf_counter() - seconds
-        for step, packs in enumerate(batches, start=first + 1):
+        for step, packs in enumerate(read_ahead(self.batches[first:]), start=first + 1):
             with _profiled(log.run, train.profile and step == min(steps, first + _PROFILED_STEP)):
                 state, report = self.stepper(state, packs, step)
             log.add(step, report)

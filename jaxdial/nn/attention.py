@@ -84,10 +84,9 @@ def _attend(
     dropout_key: PRNGKeyArray | None,
 ) -> Array:
     rows, length, width = query.shape
-    operands = _operands(query, key, value, heads, dtype)
     fused = all(fused_attention.cudnn_supports(dtype, size, width // heads) for size in mask.shape[1:])
     if kernel == "auto" and fused and not dropout:
-        q, k, v = (x.reshape(*x.shape[:2], heads, -1) for x in operands)
+        q, k, v = (x.reshape(*x.shape[:2], heads, -1).astype(dtype) for x in (query, key, value))
         return fused_attention.cudnn(q, k, v, mask).reshape(query.shape)
 
     seed = jnp.uint32(0)
@@ -96,7 +95,7 @@ def _attend(
             raise ValueError("attention dropout needs a dropout_key")
         seed = jax.random.bits(dropout_key)
     seeds = seed + jnp.arange(rows * heads, dtype=jnp.uint32).reshape(rows, heads)
-    inputs = *operands, mask, seeds
+    inputs = *_operands(query, key, value, heads, dtype), mask, seeds
     if jax.default_backend() != "cpu":
         return jax.vmap(partial(_heads_at_once, dropout))(*inputs)
     if rows * length <= _TOKENS_IN_CACHE:

@@ -50,23 +50,28 @@ product.defvjp(_forward, _backward)
 class Dense(nn.Module):
     """`x W^T + b`, multiplied in `dtype`. The kernel is stored [out, in], as in Hub checkpoints.
 
-    For inference the kernel may be in int8, with its `scales` beside it.
+    For inference the kernel may be in int8, with its `scales` beside it. The result is float32, unless
+    it is `narrow` and on an accelerator, where memory is the bound: then it stays in `dtype`.
     """
 
     features: int
     dtype: DTypeLike = jnp.float32
     kernel_init: nn.initializers.Initializer = nn.initializers.normal(0.02)
+    narrow: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "... width"]) -> Float[Array, "... features"]:
         kernel = self.param("kernel", self.kernel_init, (self.features, x.shape[-1]))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         tokens = x.reshape(-1, x.shape[-1])
+        out = jnp.dtype(self.dtype if self.narrow and jax.default_backend() != "cpu" else jnp.float32)
         if kernel.dtype == jnp.int8:
-            y = int8_product(tokens, kernel, self.get_variable("params", "scales"))
+            y = int8_product(tokens, kernel, self.get_variable("params", "scales")) + bias
+        elif out == jnp.float32:
+            y = product("ni,oi->no", tokens, kernel, self.dtype) + bias
         else:
-            y = product("ni,oi->no", tokens, kernel, self.dtype)
-        return (y + bias).reshape(*x.shape[:-1], self.features)
+            y = jnp.einsum("ni,oi->no", tokens.astype(out), kernel.astype(out)) + bias.astype(out)
+        return y.astype(out).reshape(*x.shape[:-1], self.features)
 
 
 #: A `Dense` for layers that are trained from scratch: it starts out keeping its input's variance.

@@ -1,4 +1,4 @@
-"""The GPU and TPU attention kernels. Both take queries that are already scaled."""
+"""The GPU and TPU attention kernels."""
 
 from collections.abc import Callable
 
@@ -34,13 +34,13 @@ def cudnn(query: Heads, key: Heads, value: Heads, mask: Bool[Array, "rows querie
         rows, _, heads, _ = query.shape
         # Under vmap, cuDNN's wrapper reshapes the mask as if it had every head.
         mask = jnp.broadcast_to(mask[:, None], (rows, heads, *mask.shape[1:]))
-        return jax.nn.dot_product_attention(query, key, value, mask=mask, scale=1.0, implementation="cudnn")
+        return jax.nn.dot_product_attention(query, key, value, mask=mask, implementation="cudnn")
 
     return _on_each_shard(attend, query, key, value, mask)
 
 
 def splash(query: Heads, key: Heads, value: Heads, segments: Int[Array, "rows length"]) -> Heads:
-    """Runs in Pallas's interpreter anywhere but on a TPU, which is slow and only good for checking."""
+    """Takes queries that are already scaled. Off a TPU it runs in Pallas's slow interpreter, for checking."""
     from jax.experimental.pallas.ops.tpu import splash_attention
 
     def attend_row(query: Array, key: Array, value: Array, segments: Array) -> Array:

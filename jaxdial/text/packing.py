@@ -73,9 +73,13 @@ def first_fit(sizes: np.ndarray, room: ArrayLike) -> list[list[int]]:
 
 def _best_fill(waiting: dict[int, list[int]], room: int) -> list[int]:
     """Subset sum, longest first. Bit n of `totals` says that some of the lengths tried add up to n."""
+    if room in waiting:
+        return [room]
     totals, within_room = 1, (2 << room) - 1
     tried = []
     for length, indices in waiting.items():
+        if length > room:
+            continue
         for _ in range(min(len(indices), room // length)):
             tried.append((length, totals))
             totals = (totals | totals << length) & within_room

@@ -103,9 +103,9 @@ def test_cudnn_is_called_only_where_it_applies_and_on_its_terms(monkeypatch, cap
     """XLA stands in for the kernel itself, which needs a GPU."""
     calls, through_xla = [], jax.nn.dot_product_attention
 
-    def stand_in(query, key, value, *, mask, scale, implementation):
+    def stand_in(query, key, value, *, mask, implementation):
         calls.append((implementation, query.dtype, mask.shape))
-        return through_xla(query, key, value, mask=mask, scale=scale)
+        return through_xla(query, key, value, mask=mask)
 
     gpu = SimpleNamespace(platform="gpu", compute_capability=capability)
     monkeypatch.setattr(fused_attention.jax, "local_devices", lambda: [gpu])

@@ -14,18 +14,20 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec as P
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxdial.engine.batches import Arrays
 from jaxdial.nn import NEVER, product
 
 _AXIS = "model"
 _BLOCK = 64
+_ROWS_IN_CACHE = 8192
 
 
 def on_shards[Out](function: Callable[..., Out], tables: Any, *whole: Any) -> Out:
     """`function(part of the tables, *whole)`, whose result is the same on every shard."""
-    if _AXIS in jax.sharding.get_abstract_mesh().axis_names:
+    mesh = jax.sharding.get_abstract_mesh()
+    if _AXIS in mesh.axis_names and mesh.size > 1:
         specs = P(_AXIS), *(P() for _ in whole)
         return jax.shard_map(function, in_specs=specs, out_specs=P(), check_vma=False)(tables, *whole)
     one_shard = jax.vmap(lambda part: function(part, *whole), axis_name=_AXIS)
@@ -78,10 +80,13 @@ class Entities:
         own = self.vectors.at[self.local(numbers)].get(mode="fill", fill_value=0)
         return jax.lax.psum(own.astype(jnp.float32), _AXIS)
 
+    @property
+    def real(self) -> Bool[Array, " rows"]:
+        numbers = self.first + jnp.arange(len(self.vectors))
+        return (numbers > 0) & (numbers <= self.count)
+
     def scores(self, queries: Float[Array, "queries width"]) -> Float[Array, "rows queries"]:
-        numbers = self.first + jnp.arange(len(self.vectors))[:, None]
-        scores = product("nd,qd->nq", self.vectors, queries, self.dtype)
-        return jnp.where((numbers > 0) & (numbers <= self.count), scores, NEVER)
+        return jnp.where(self.real[:, None], product("nd,qd->nq", self.vectors, queries, self.dtype), NEVER)
 
     def scores_of(self, numbers: Int[Array, "queries some"], queries: Array) -> Float[Array, "queries some"]:
         return jnp.where(numbers > 0, product("qkd,qd->qk", self.take(numbers), queries, self.dtype), NEVER)
@@ -92,15 +97,37 @@ class Entities:
 
     def read(self, queries: Float[Array, "queries width"], k: int | None) -> tuple[Array, Array]:
         """`softmax(E m) E`, over the top `k` if that is given, and the log of the softmax's denominator."""
-        scores = self.scores(queries)
-        total = log_total(scores)
         if k is None:
-            return jax.lax.psum(
-                product("nq,nd->qd", jnp.exp(scores - total), self.vectors, self.dtype), _AXIS
-            ), total
+            totals, reads = self._by_block(queries, read=True)
+            total = log_total(totals)
+            return jax.lax.psum(jnp.sum(jnp.exp(totals - total)[..., None] * reads, axis=0), _AXIS), total
+        scores = self.scores(queries)
         nearest = self.best(scores, k)
         weights = jax.nn.softmax(self.scores_of(nearest, queries))
-        return product("qk,qkd->qd", weights, self.take(nearest), self.dtype), total
+        return product("qk,qkd->qd", weights, self.take(nearest), self.dtype), log_total(scores)
+
+    def log_total(self, queries: Float[Array, "queries width"]) -> Float[Array, " queries"]:
+        """The log of the softmax's denominator."""
+        return log_total(self._by_block(queries, read=False)[0])
+
+    def _by_block(self, queries: Array, read: bool) -> Any:
+        """The softmax within blocks of rows. On a CPU they fit the cache, and the gradient redoes them."""
+
+        def of_block(block: tuple[Array, Array]) -> tuple[Array, Array | None]:
+            vectors, real = block
+            scores = jnp.where(real, product("qd,nd->qn", queries, vectors, self.dtype), NEVER)
+            peak = jax.lax.stop_gradient(scores).max(axis=1)
+            weights = jnp.exp(scores - peak[:, None])
+            total = weights.sum(axis=1)
+            mean = product("qn,nd->qd", weights, vectors, self.dtype) / total[:, None] if read else None
+            return peak + jnp.log(total), mean
+
+        rows = len(self.vectors)
+        if jax.default_backend() != "cpu" or rows <= _ROWS_IN_CACHE:
+            return jax.tree.map(lambda x: x[None], of_block((self.vectors, self.real)))
+        size = max(n for n in range(1, _ROWS_IN_CACHE + 1) if rows % n == 0)
+        blocks = self.vectors.reshape(rows // size, size, -1), self.real.reshape(-1, size)
+        return jax.lax.map(jax.checkpoint(of_block), blocks)
 
 
 class KeyQuery(NamedTuple):

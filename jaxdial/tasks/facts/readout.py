@@ -63,9 +63,7 @@ def losses(entities: Entities, keys: Arrays, queries: Queries, pack: Arrays, con
     answers, real = pack["answers"], pack["answers"][:, 0] > 0
     recall, query, weight = _recall(entities, keys, queries, config.memory, pack["hidden_key"])
     likelihood = (
-        weight
-        + jax.nn.logsumexp(entities.scores_of(answers, query), axis=1)
-        - log_total(entities.scores(query))
+        weight + jax.nn.logsumexp(entities.scores_of(answers, query), axis=1) - entities.log_total(query)
     )
     if recall and config.memory.readout == "copy":
         is_answer = (recall.keys.objects[..., None] == answers[:, None, None]).any(axis=-1) & (
@@ -92,7 +90,7 @@ def losses(entities: Entities, keys: Arrays, queries: Queries, pack: Arrays, con
         links = pack["links"][:, None]
         for name, mention, total in (
             ("entity_loss", queries.mention, queries.mention_log_total),
-            ("context_loss", queries.context, log_total(entities.scores(queries.context))),
+            ("context_loss", queries.context, entities.log_total(queries.context)),
         ):
             sums[name] = jnp.sum(total - entities.scores_of(links, mention)[:, 0], where=links[:, 0] > 0)
             sums["loss"] += sums[name]
