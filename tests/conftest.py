@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -21,6 +22,7 @@ os.environ.setdefault(
 )
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+gc.set_threshold(50_000)  # Tracing makes many objects, and little garbage.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

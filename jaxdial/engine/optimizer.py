@@ -1,6 +1,7 @@
 """AdamW with a schedule, and learning rates by parameter path."""
 
 import jax
+import jax.numpy as jnp
 import optax
 import regex
 
@@ -38,7 +39,10 @@ def peak_rates(settings: config.Optimizer, params: Params) -> Params:
 def make_optimizer(settings: config.Optimizer, steps: int, params: Params) -> optax.GradientTransformation:
     rates = peak_rates(settings, params)
     return optax.chain(
-        optax.clip_by_global_norm(settings.clip_norm),
+        # One factor for all gradients costs fewer passes over them than `optax.clip_by_global_norm`.
+        optax.stateless(
+            lambda x, _: optax.tree.scale(jnp.minimum(1, settings.clip_norm / optax.tree.norm(x)), x)
+        ),
         optax.scale_by_adam(),
         optax.add_decayed_weights(settings.weight_decay, jax.tree.map(lambda x: x.ndim > 1, params)),
         optax.scale_by_schedule(make_schedule(settings, steps)),

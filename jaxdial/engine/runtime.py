@@ -84,7 +84,12 @@ def accelerator_packs() -> int:
 
 
 def compiler_options() -> dict[str, Any]:
-    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+    # The default schedule holds much more memory at once, and a CPU pays for each page that it faults in.
+    cpu = {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    }
+    return cpu if on_cpu() else {}
 
 
 def is_main_process() -> bool:

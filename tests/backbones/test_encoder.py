@@ -46,6 +46,25 @@ def test_packed_sequences_equal_pytorchs_separate_ones(folder, dtype, tolerance)
     np.testing.assert_allclose(states[0, :-3], expected["states"][real], atol=tolerance, rtol=0)
 
 
+def test_an_accelerators_bfloat16_gradients_are_near_pytorchs(folder, tmp_path, monkeypatch, request):
+    jax.clear_caches()
+    request.addfinalizer(jax.clear_caches)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    checkpoint, expected = Checkpoint.open(folder), load_file(folder / "outputs.safetensors")
+    reader, params = SpanReader(checkpoint.config, jnp.bfloat16), checkpoint.read_weights()
+
+    def loss(params):
+        logits = reader.apply({"params": params}, expected["ids"], expected["mask"], expected["types"])
+        return (jnp.stack(logits) * expected["weights"]).sum()
+
+    traced = jax.jit(jax.grad(loss)).trace(params)
+    assert "preferred_element_type=bfloat16" in str(traced.jaxpr)
+    save_reader(tmp_path, checkpoint.config, traced.lower().compile()(params))
+    ours, theirs = load_file(tmp_path / "model.safetensors"), load_file(folder / "gradients.safetensors")
+    ours, theirs = (np.concatenate([x[name].ravel() for name in theirs]) for x in (ours, theirs))
+    assert np.linalg.norm(ours - theirs) < 0.05 * np.linalg.norm(theirs)
+
+
 def test_the_states_at_some_places_equal_pytorchs(folder):
     expected, (encoder, params) = load_file(folder / "outputs.safetensors"), load_encoder(folder)
     at = np.flatnonzero(expected["mask"])[[[0, 5], [-1, 5]]]

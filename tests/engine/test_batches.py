@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxdial.backbones.tokenizer import Tokens
-from jaxdial.engine.batches import most_sequences, own_packs, shared_packs, stack_calls
+from jaxdial.engine.batches import devices_of, most_sequences, own_packs, shared_packs, stack_calls
 
 LENGTHS = st.integers(1, 100) | st.just(1)
 
@@ -33,3 +33,15 @@ def test_calls_keep_the_order_pad_with_zeros_and_never_mix_row_lengths():
     first, second = ((x.arrays["ids"].tolist(), x.packs) for x in stack_calls(packs, 2, packs_per_device=2))
     assert first == ([[[2], [2]], [[1], [0]], [[1], [0]], [[0], [0]]], 3)
     assert second == ([[[1, 1]], [[0, 0]]], 1)
+
+
+@given(st.integers(1, 300), st.integers(1, 8), st.integers(1, 40))
+def test_a_training_steps_calls_are_few_of_one_shape_and_nearly_full(count, devices, most):
+    packs = [{"ids": np.full((1, 1), number + 1)} for number in range(count)]
+    calls = [x.arrays["ids"].reshape(devices, -1) for x in stack_calls(packs, devices, most, train=True)]
+    (each,) = {call.shape[1] for call in calls}
+    assert each <= most and len(calls) == -(-count // (devices * most))
+    assert each < 1.125 * count / (devices * len(calls)) + 1
+    _, device, _ = np.nonzero(calls)
+    assert np.ravel(calls)[:count].tolist() == [*range(1, count + 1)]
+    assert device.tolist() == devices_of(count, devices, most)

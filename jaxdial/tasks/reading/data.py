@@ -49,7 +49,7 @@ class _Labelled(BaseModel):
             return [{"text": text, "answer_start": start} for text, start in zip(texts, starts, strict=True)]
         return (
             [{"text": x} if isinstance(x, str) else x for x in answers]
-            if isinstance(answers, list)
+            if isinstance(answers, list | tuple)
             else answers
         )
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from jaxdial.engine import config
 from jaxdial.engine.mesh import make_mesh
 from jaxdial.nn import NEVER
-from jaxdial.tasks.facts import readout
+from jaxdial.tasks.facts import memory, readout
 from jaxdial.tasks.facts.config import FactsConfig, Knowledge
 from jaxdial.tasks.facts.knowledge import Entity, Fact, KnowledgeBase
 from jaxdial.tasks.facts.memory import Entities, KeyQuery, best, on_shards
@@ -116,6 +116,23 @@ def test_the_entity_memory_reads_a_softmax_over_all_or_the_top_k(k):
     np.testing.assert_allclose(
         got, jax.nn.softmax(scores, where=kept) @ INPUTS["E"][1 : COUNT + 1], atol=1e-5
     )
+
+
+@pytest.mark.parametrize("rows_in_cache", [20, 8192])
+def test_reading_in_blocks_has_the_gradients_of_one_softmax(monkeypatch, rows_in_cache):
+    """Of the blocks of 16 rows, the last holds no entity."""
+    monkeypatch.setattr(memory, "_ROWS_IN_CACHE", rows_in_cache)
+
+    def at_once(table, m):
+        scores = m @ table[1 : COUNT + 1].T
+        return jax.nn.softmax(scores) @ table[1 : COUNT + 1], jax.nn.logsumexp(scores, axis=1)
+
+    def both_passes(read):
+        out, pull = jax.vjp(read, INPUTS["E"], INPUTS["m"])
+        return out, pull((INPUTS["context"], np.float32([1, -2, 3, 0])))
+
+    in_blocks = partial(on_shards, lambda table, m: Entities(table, COUNT, jnp.float32).read(m, None))
+    chex.assert_trees_all_close(both_passes(jax.jit(in_blocks)), both_passes(jax.jit(at_once)), atol=1e-4)
 
 
 @pytest.mark.parametrize("k", [1, 5, 100])

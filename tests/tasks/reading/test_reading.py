@@ -160,7 +160,7 @@ def test_a_reader_trained_on_answerable_questions_always_answers(config, tmp_pat
 
 def test_korean_questions_are_scored_by_characters(untrained):
     examples = open_source(
-        Reading, [{"question": "어디?", "context": "서울이다", "answers": ["서울"]}], "eval"
+        Reading, [{"question": "어디?", "context": "서울이다", "answers": ("서울",)}], "eval"
     ).examples
     scores = untrained.task.score(examples, [{"answer": "서울이"}])
     assert (scores["metric"], scores["f1"]) == ("korquad", pytest.approx(80))
