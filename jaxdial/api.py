@@ -16,7 +16,7 @@ from jaxdial.engine import comparison, evaluation, runtime
 from jaxdial.engine.config import Config, Settings, override, read_settings
 from jaxdial.engine.mesh import make_mesh
 from jaxdial.engine.model import CHUNK, Model
-from jaxdial.engine.params import abstract_params, place_arrays
+from jaxdial.engine.params import abstract_params, move_arrays
 from jaxdial.engine.runs import Run, copy_files
 from jaxdial.engine.sources import Data, Source, locate, open_source
 from jaxdial.engine.task import AnyTask, Task, official_ids
@@ -47,7 +47,7 @@ def load(run: Address, overrides: Overrides = None) -> Model:
         if "pointer" not in pretrained:
             raise InputError(f"{folder}: has no question-answering head; fine-tune it with `jaxdial train`")
         mesh = make_mesh(config.mesh)
-        params = place_arrays(task, pretrained, mesh)
+        params = move_arrays(task, pretrained, mesh)
     model = Model(task, params, mesh)
     model.load_seconds = time.perf_counter() - began
     return model

@@ -103,7 +103,7 @@ def gru(length: int, batch: int, width: int, repeats: int, precision: str) -> Wo
     x = jax.random.normal(jax.random.key(0), (batch, length, 2 * width))
     params = jax.jit(layer.init)(jax.random.key(0), x, mask)
     both = jax.grad(lambda params, x, mask: jnp.sum(layer.apply(params, x, mask) ** 2), (0, 1))
-    program = jax.jit(both, compiler_options=runtime.compiler_options())
+    program = jax.jit(both, compiler_options=runtime.compiler_options(train=True))
 
     def run() -> None:
         for _ in range(repeats):

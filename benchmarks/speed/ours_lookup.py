@@ -45,7 +45,7 @@ def lookup(queries: int, precision: str, build_keys: bool) -> Work:
 
     function = built if build_keys else halves
     both = jax.value_and_grad(lambda x, keys: on_shards(function, (x["E"], keys), x), has_aux=True)
-    program = jax.jit(both, compiler_options=runtime.compiler_options())
+    program = jax.jit(both, compiler_options=runtime.compiler_options(train=True))
 
     def run() -> list[list[int]]:
         (_, subjects), _ = jax.block_until_ready(program(inputs, keys))

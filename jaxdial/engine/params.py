@@ -19,11 +19,15 @@ def abstract_fixed(task: AnyTask, mesh: Mesh) -> Params:
 
 
 def place_fixed(task: AnyTask, mesh: Mesh) -> Params:
-    return place_arrays(task, task.fixed(mesh.shape["model"]), mesh)
+    return move_arrays(task, dict(task.fixed(mesh.shape["model"])), mesh)
 
 
-def place_arrays(task: AnyTask, arrays: Params, mesh: Mesh) -> Params:
-    return jax.tree.map(place, arrays, shardings(with_shardings(arrays, task.sharding, mesh)))
+def move_arrays(task: AnyTask, arrays: Params, mesh: Mesh) -> Params:
+    """Places `arrays` one at a time and empties it, so that each copy can take the memory of the last."""
+    wanted, structure = jax.tree.flatten(shardings(with_shardings(arrays, task.sharding, mesh)))
+    leaves = jax.tree.leaves(arrays)
+    arrays.clear()
+    return jax.tree.unflatten(structure, [place(leaves.pop(0), x).block_until_ready() for x in wanted])
 
 
 def initial_params(task: AnyTask, abstract: Params, pretrained: Params) -> Params:

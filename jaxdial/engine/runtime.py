@@ -83,12 +83,10 @@ def accelerator_packs() -> int:
     return 32 if gibibytes >= 48 else 16 if gibibytes >= 24 else 8
 
 
-def compiler_options() -> dict[str, Any]:
-    # The default schedule holds much more memory at once, and a CPU pays for each page that it faults in.
-    cpu = {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    }
+def compiler_options(train: bool = False) -> dict[str, Any]:
+    cpu: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if train:  # The default schedule holds much more at once, and a CPU pays for each page that it faults in.
+        cpu["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     return cpu if on_cpu() else {}
 
 

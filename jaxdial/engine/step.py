@@ -41,7 +41,7 @@ class Stepper:
         moments = with_shardings(jax.eval_shape(self._optimizer.init, params), task.sharding, mesh)
         self.abstract = State(params, moments)
 
-        jit = partial(jax.jit, compiler_options=runtime.compiler_options())
+        jit = partial(jax.jit, compiler_options=runtime.compiler_options(train=True))
         state, report = shardings(self.abstract), replicated(mesh)
         self.accumulate = jit(self._add_gradients, donate_argnums=1, out_shardings=(state.params, report))
         self.apply = jit(self._update, donate_argnums=(0, 1), out_shardings=(state, state.params, report))

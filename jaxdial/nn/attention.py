@@ -16,6 +16,7 @@ from jaxdial.nn.dropout import keep_scale
 type Kernel = Literal["auto", "xla", "splash"]
 
 _TOKENS_IN_CACHE = 2048
+_FEW_TOKENS = 256  # With no more, all heads' scores fit in a CPU's cache together.
 
 
 @partial(jax.jit, static_argnames=("heads", "dtype", "kernel", "dropout"))
@@ -96,7 +97,7 @@ def _attend(
         seed = jax.random.bits(dropout_key)
     seeds = seed + jnp.arange(rows * heads, dtype=jnp.uint32).reshape(rows, heads)
     inputs = *_operands(query, key, value, heads, dtype), mask, seeds
-    if jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu" or rows * max(mask.shape[1:]) <= _FEW_TOKENS:
         return jax.vmap(partial(_heads_at_once, dropout))(*inputs)
     if rows * length <= _TOKENS_IN_CACHE:
         return jax.vmap(partial(_heads_in_turn, dropout))(*inputs)
@@ -110,7 +111,7 @@ def _heads_in_turn(dropout: float, q: Array, k: Array, v: Array, mask: Array, se
 
 
 def _heads_at_once(dropout: float, q: Array, k: Array, v: Array, mask: Array, seeds: Array) -> Array:
-    """One row on an accelerator."""
+    """One row on an accelerator, or a short one."""
     by_head = (x.reshape(len(x), len(seeds), -1) for x in (q, k, v))
     attend = jax.vmap(partial(_head, dropout), in_axes=(1, 1, 1, None, 0), out_axes=1)
     return attend(*by_head, mask, seeds).reshape(q.shape)
