@@ -6,6 +6,7 @@ import os
 import tomllib
 import zlib
 from collections.abc import Iterable, Iterator
+from compression.zstd import ZstdError
 from functools import partial
 from lzma import LZMAError
 from pathlib import Path
@@ -22,7 +23,7 @@ from jaxdial.errors import InputError
 MAX_FILE_BYTES = 2**30
 MAX_LINE_BYTES = 2**26
 MAX_TEXT_CHARACTERS = 5_000_000
-READ_ERRORS = (OSError, EOFError, zlib.error, LZMAError, BadZipFile)
+READ_ERRORS = (OSError, EOFError, zlib.error, LZMAError, ZstdError, BadZipFile)
 
 
 def _not_blank(text: str) -> str:

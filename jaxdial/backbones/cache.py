@@ -27,7 +27,7 @@ class Reading(NamedTuple):
     values: Float[Array, "groups queries heads head_width"]
     log_total: Float[Array, "groups queries heads 1"]
 
-    def joined(self, other: "Reading") -> Array:
+    def joined(self, other: Reading) -> Array:
         """The values of one softmax over both sets of keys."""
         share = jax.nn.sigmoid(self.log_total - other.log_total)
         return share * self.values + (1 - share) * other.values
@@ -44,7 +44,7 @@ class Memory(NamedTuple):
         """From arrays of [groups, length, width]."""
         return cls(*(x.astype(dtype).reshape(*x.shape[:2], heads, -1).swapaxes(1, 2) for x in (keys, values)))
 
-    def written(self, keys: Beams, values: Beams, step: Array) -> "Memory":
+    def written(self, keys: Beams, values: Beams, step: Array) -> Memory:
         """With each beam's key and value at `step * beams + beam`."""
         new = Memory.of(keys, values, self.keys.shape[1], self.keys.dtype)
         at = step * keys.shape[1]

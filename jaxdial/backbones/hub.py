@@ -63,12 +63,12 @@ class Checkpoint[C: ModelConfig]:
 
     @overload
     @staticmethod
-    def open(name: str | Path) -> "Checkpoint[EncoderConfig]": ...
+    def open(name: str | Path) -> Checkpoint[EncoderConfig]: ...
     @overload
     @staticmethod
-    def open(name: str | Path, *kinds: type[ModelConfig]) -> "Checkpoint[Any]": ...
+    def open(name: str | Path, *kinds: type[ModelConfig]) -> Checkpoint[Any]: ...
     @staticmethod
-    def open(name: str | Path, *kinds: type[ModelConfig]) -> "Checkpoint[Any]":
+    def open(name: str | Path, *kinds: type[ModelConfig]) -> Checkpoint[Any]:
         """Opens a folder, or downloads a Hub model by its id. It must be of one of `kinds`, or an encoder."""
         folder = model_folder(name)
         config = folder / "config.json"

@@ -131,7 +131,7 @@ class Tokenizer:
         """Tokenises each distinct text once."""
         composed = {text: compose(text) for text in dict.fromkeys(texts)}
         encodings = self._backend.encode_batch([c.text for c in composed.values()], add_special_tokens=False)
-        located = dict(zip(composed, map(_locate, composed, composed.values(), encodings), strict=True))
+        located = {x: _locate(x, composed[x], found) for x, found in zip(composed, encodings, strict=True)}
         return [located[text] for text in texts]
 
     def special_count(self, parts: int) -> int:

@@ -111,7 +111,7 @@ class Model:
             arrays = map(task.collate, packs)
             if isinstance(task, EncodesApart):
                 states = self.cache.states(task.states, self._rounded, packs)
-                arrays = map(lambda own, kept: own | {"states": kept}, arrays, states)
+                arrays = map(lambda own, kept: own | {"states": kept}, arrays, states, strict=True)
             calls = self.caller.start(task.predict, self._rounded, arrays)
         for call, share in zip(calls, np.array_split(range(len(examples)), len(calls)), strict=True):
             call.add_done_callback(partial(_report, advance, len(share)))

@@ -89,7 +89,7 @@ class BiGRU(nn.Module):
         bias = self.param("recurrent_bias", nn.initializers.zeros, (2, 1, 3 * size))
         products = Dense(6 * size, self.dtype, uniform, name="input")(x.swapaxes(0, 1))
         # One array a gate: XLA's CPU code does not vectorise a slice of the loop's slice.
-        from_inputs = list(map(both_ways, *map(_gates, jnp.split(products, 2, -1))))
+        from_inputs = list(map(both_ways, *map(_gates, jnp.split(products, 2, -1)), strict=True))
         numbers = (jnp.ones_like(mask) if segments is None else segments).T[..., None]
         numbers = both_ways(numbers, numbers)
         goes_on, present = numbers == jnp.roll(numbers, 1, axis=0), mask.T[..., None]

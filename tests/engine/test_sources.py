@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+from compression import zstd
 
 import numpy as np
 import pytest
@@ -20,12 +21,13 @@ def fields(source):
 def test_every_form_of_a_data_set_gives_the_same_examples(files, tmp_path, monkeypatch):
     content, questions = (files / "dev.json").read_bytes(), toy.questions(101, seed=1)
     (tmp_path / "dev.json.gz").write_bytes(gzip.compress(content))
+    (tmp_path / "dev.json.zst").write_bytes(zstd.compress(content))
     (tmp_path / "wide.json").write_text(content.decode(), encoding="utf-16")
     (tmp_path / "dev.jsonl").write_text("\r\n\r\n".join(map(json.dumps, questions)), encoding="utf-8-sig")
     monkeypatch.setenv("JAXDIAL_DATA", str(tmp_path))
 
     expected = fields(open_source(Reading, files / "dev.json", "train"))
-    for data in ("dev.json.gz", "wide.json", "dev.jsonl", questions):
+    for data in ("dev.json.gz", "dev.json.zst", "wide.json", "dev.jsonl", questions):
         assert fields(open_source(Reading, data, "train")) == expected
     assert open_source(Reading, "dev.json.gz", "eval").sha256 == hashlib.sha256(content).hexdigest()
 
@@ -102,6 +104,7 @@ def test_a_tfds_data_set_trains_and_evaluates(config, reader, tmp_path, monkeypa
             r"a.json: data\[0\].paragraphs\[0\].qas\[0\].question is empty",
         ),
         ("a.json.gz", gzip.compress(b"{}" * 99)[:-9], "a.json.gz: cannot be read"),
+        ("a.json.zst", b"{}" * 99, "a.json.zst: cannot be read"),
         ("a.jsonl", b'\n{"question": "x", "answers": []}', "a.jsonl, line 2: context is missing"),
         ("a.jsonl", b'{"question": "\\ud800", "context": "x", "answers": []}', "line 1: question .*unicode"),
         (

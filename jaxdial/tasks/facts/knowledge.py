@@ -11,7 +11,7 @@ from jaxdial.records import filesystem_of, read_text
 from jaxdial.tasks.facts.metaqa import is_metaqa_kb, metaqa_triples
 from jaxdial.tasks.facts.tables import find_header, read_rows, write_rows
 
-_COMPRESSED = r"(?:\.(?:gz|bz2|xz|zip))?"
+_COMPRESSED = r"(?:\.(?:gz|bz2|xz|zst|zip))?"
 _FACTS_FILE = regex.compile(rf"(?i)(?:facts\.[ct]sv|kb\.txt){_COMPRESSED}")
 _ENTITIES_FILE = regex.compile(rf"(?i)entities\.[ct]sv{_COMPRESSED}")
 _BETWEEN_ALIASES = regex.compile(r"(?<!\\)\|")

@@ -88,14 +88,12 @@ def read_rows(
 def write_rows(file: IO[str], names: Row, rows: Iterable[Row]) -> None:
     """Tab-separated values. `read_rows` gives back every row of tidy cells as it was."""
     writer = csv.writer(file, delimiter="\t", lineterminator="\n")
-    # Python 3.12 leaves a carriage return unquoted unless lines end in one.
-    quoting = csv.writer(file, delimiter="\t", lineterminator="\n", quoting=csv.QUOTE_ALL)
     writer.writerow(names)
     for row in rows:
         cells = [f"'{cell}" if _FORMULA.match(cell) else cell for cell in row]
         if cells[0] == names[0]:
             cells[0] += " "  # Or it might be passed over as a repeated header.
-        (quoting if "\r" in "".join(cells) else writer).writerow(cells)
+        writer.writerow(cells)
 
 
 def _column_names(cells: list[str]) -> list[str]:

@@ -67,7 +67,7 @@ class Turn:
     #: The turns of one dialogue share this.
     dialogue: str = ""
 
-    def continues(self, earlier: "Turn") -> bool:
+    def continues(self, earlier: Turn) -> bool:
         return self.profile == earlier.profile and self.history[: len(earlier.history)] == earlier.history
 
 

@@ -27,7 +27,7 @@ class View(NamedTuple):
     ages: Float[Array, "queries utterances features"]
     visible: Bool[Array, "queries utterances"]
 
-    def of(self, queries: Int[Array, " queries"]) -> "View":
+    def of(self, queries: Int[Array, " queries"]) -> View:
         return View(self.ages[queries], self.visible[queries])
 
 

@@ -182,7 +182,8 @@ class Tracking(Task[TrackingConfig, Dialogue, Encoded]):
         return score_dialogues(examples, results)
 
     def official(self, examples: Sequence[Dialogue], results: Sequence[Result]) -> list[dict[str, Any]]:
-        return list(map(official_dialogue, examples, official_ids(x.id for x in examples), results))
+        ids = official_ids(x.id for x in examples)
+        return list(map(official_dialogue, examples, ids, results, strict=True))
 
 
 def _is_domain(path: str) -> bool:

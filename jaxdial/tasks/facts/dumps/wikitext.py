@@ -62,7 +62,7 @@ class Site:
     capitalizes: bool
 
     @classmethod
-    def of(cls, name: str, namespaces: dict[int, str], capitalizes: bool) -> "Site":
+    def of(cls, name: str, namespaces: dict[int, str], capitalizes: bool) -> Site:
         unseen = _UNSEEN | {_key(namespaces[key]) for key in _UNSEEN_KEYS if key in namespaces}
         return cls(name, unseen | {_key(name) for name in namespaces.values() if name}, unseen, capitalizes)
 

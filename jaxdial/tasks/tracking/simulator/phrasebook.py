@@ -58,7 +58,7 @@ class Phrasebook:
     def learn(cls, dialogues: Sequence[Dialogue], role: str) -> Self:
         return cls([entry for dialogue in dialogues for entry in _entries(dialogue, role)])
 
-    def commonest(self) -> "Phrasebook":
+    def commonest(self) -> Phrasebook:
         """One wording for each meaning, among those whose values can be told apart again."""
         kept: dict[tuple, Entry] = {}
         for entry, _ in Counter(self.entries).most_common():
