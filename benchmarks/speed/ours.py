@@ -65,7 +65,8 @@ def training(**arguments: Any) -> Work:
     def loss(params: Params, fixed: Params, pack: dict) -> jax.Array:
         return task.loss(params | fixed, pack, jax.random.key(0))["loss"]
 
-    run()
+    run()  # Compiles.
+    run()  # Faults in the memory that later steps reuse.
     gradient = jax.jit(jax.grad(loss))
     operations = [
         (product_operations(gradient, state.params, stepper.fixed, x), real_share(x)) for x in chain(*steps)

@@ -1,8 +1,6 @@
 """Fitting the work to the hardware. Nothing here runs on import."""
 
-import ctypes
 import os
-import platform
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,35 +10,21 @@ import jax.numpy as jnp
 import platformdirs
 from jax.typing import DTypeLike
 
+from jaxdial.engine.allocator import keep_freed_blocks
 from jaxdial.errors import InputError
 from jaxdial.nn.fused_attention import is_ampere_or_later
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # From glibc's malloc.h.
 
 
 @cache
 def start() -> None:
     """Runs when the first model is loaded or trained. Whatever the user has set stays as it is."""
-    tuned_by_user = any(name.startswith("MALLOC_") for name in os.environ)
-    # Before the backend starts its threads, each of which would take an arena of its own.
-    if platform.libc_ver()[0] == "glibc" and not tuned_by_user:
-        _keep_freed_memory()
+    keep_freed_blocks()  # Before the backend starts its threads, each of which would take its own arena.
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxdial") / "compiled")
         )
         if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
-def _keep_freed_memory() -> None:
-    """XLA allocates its temporaries on each call. Given back to the kernel, they are faulted in anew."""
-    mallopt = ctypes.CDLL(None).mallopt
-    # The largest blocks do go back, or the holes that they leave add up. An older glibc may refuse.
-    if not mallopt(_M_MMAP_THRESHOLD, 2**30):
-        mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
-    mallopt(_M_ARENA_MAX, 1)
 
 
 def join_cluster(coordinator: str | None, processes: int | None, process: int | None) -> None:

@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from jaxdial.backbones.hub import Params
 from jaxdial.engine import runtime
+from jaxdial.engine.allocator import keep_freed_blocks
 from jaxdial.engine.batches import Arrays, stack_calls
 from jaxdial.engine.mesh import place_call, replicated, shardings, with_shardings
 from jaxdial.engine.optimizer import make_optimizer, peak_rates
@@ -48,6 +49,7 @@ class Stepper:
         self.packs_per_device = task.config.mesh.packs_per_device or (
             1 if runtime.on_cpu() else runtime.accelerator_packs()
         )
+        self._last_shapes: set[tuple] = set()
 
     @cached_property
     def fixed(self) -> Params:
@@ -64,9 +66,13 @@ class Stepper:
         )
 
     def __call__(self, state: State, packs: Sequence[Arrays], step: int) -> tuple[State, Report]:
+        calls = list(stack_calls(packs, self._mesh.shape["data"], self.packs_per_device, train=True))
+        shapes = {tuple(array.shape for array in call.arrays.values()) for call in calls}
+        keep_freed_blocks(of_any_size=runtime.on_cpu() and len(shapes) == 1 and shapes == self._last_shapes)
+        self._last_shapes = shapes
         with jax.set_mesh(self._mesh):
             totals = []
-            for arrays, _ in stack_calls(packs, self._mesh.shape["data"], self.packs_per_device, train=True):
+            for arrays, _ in calls:
                 call = place_call(arrays, self._mesh)
                 self._gradients, sums = self.accumulate(
                     state.params, self._gradients, self.fixed, call, np.int32([self._task.config.seed, step])
@@ -75,6 +81,11 @@ class Stepper:
             sums = jax.tree.map(lambda *parts: sum(parts[1:], parts[0]), *totals)
             state, self._gradients, report = self.apply(state, self._gradients, sums)
         return state, report
+
+    def pause(self) -> None:
+        """Leaves the steps' largest temporaries to other work, until the steps repeat again."""
+        self._last_shapes = set()
+        keep_freed_blocks()
 
     def _add_gradients(
         self, params: Params, gradients: Params, fixed: Params, packs: Arrays, moment: Array

@@ -85,6 +85,7 @@ class Trainer:
             evaluating = step == steps or bool(train.eval_every and step % train.eval_every == 0)
             saving = step < steps and (stopping or step % train.checkpoint_every == 0)
             if evaluating or saving:
+                self.stepper.pause()
                 log.settle()
                 seconds = time.perf_counter() - began
                 if evaluating:

@@ -1,0 +1,31 @@
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+
+from jaxdial.engine import allocator
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+
+# Prints how many whole GiB the heap has grown by, after each time that a block of 3 GiB came and went.
+PROGRAM = """
+import ctypes, runpy, sys
+keep_freed_blocks = runpy.run_path(sys.argv[1])["keep_freed_blocks"]
+libc = ctypes.CDLL(None)
+libc.malloc.restype = libc.sbrk.restype = ctypes.c_void_p
+began = libc.sbrk(0)
+for of_any_size in (False, True, False):
+    keep_freed_blocks(of_any_size)
+    for size in (3 << 30, 1 << 20):
+        libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(size))))
+    print(round((libc.sbrk(0) - began) / 2**30))
+"""
+
+
+@pytest.mark.parametrize(("settings", "kept"), [({}, "0 3 0"), ({"MALLOC_ARENA_MAX": "2"}, "0 0 0")])
+def test_a_large_block_is_kept_only_while_asked_and_never_against_the_users_settings(settings, kept):
+    environment = {name: x for name, x in os.environ.items() if not name.startswith("MALLOC_")} | settings
+    command = [sys.executable, "-c", PROGRAM, allocator.__file__]
+    assert subprocess.check_output(command, env=environment, text=True).split() == kept.split()
