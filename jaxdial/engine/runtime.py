@@ -61,12 +61,6 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def accelerator_packs() -> int:
-    """How many packs an accelerator trains on in one call: 8, or more if this machine's has the memory."""
-    gibibytes = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0) >> 30
-    return 32 if gibibytes >= 48 else 16 if gibibytes >= 24 else 8
-
-
 def compiler_options(train: bool = False) -> dict[str, Any]:
     cpu: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if train:  # The default schedule holds much more at once, and a CPU pays for each page that it faults in.

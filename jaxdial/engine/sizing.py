@@ -12,8 +12,7 @@ from jaxdial.engine.batches import Arrays
 from jaxdial.engine.mesh import abstract_mesh
 from jaxdial.engine.params import abstract_fixed
 from jaxdial.engine.pipeline import training_steps
-from jaxdial.engine.runtime import accelerator_packs
-from jaxdial.engine.step import Stepper
+from jaxdial.engine.step import ACCELERATOR_PACKS, Stepper
 from jaxdial.engine.task import AnyTask
 
 
@@ -25,7 +24,7 @@ def memory_per_device(task: AnyTask, examples: Sequence[Any]) -> dict[str, Any]:
     """
     mesh, steps = abstract_mesh(task.config.mesh), training_steps(task, examples)
     state, packs = Stepper(task, mesh, len(steps)).abstract, steps[0]
-    each = min(task.config.mesh.packs_per_device or accelerator_packs(), -(-len(packs) // mesh.shape["data"]))
+    each = min(task.config.mesh.packs_per_device or ACCELERATOR_PACKS, -(-len(packs) // mesh.shape["data"]))
     largest = max(packs, key=lambda pack: sum(np.size(array) for array in pack.values()))
     whole = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state.params, task.fixed(1)))
     one, two = (_kept_bytes(task, whole[0], whole[1], largest, copies) for copies in (1, 2))

@@ -23,6 +23,8 @@ from jaxdial.engine.task import AnyTask
 
 type Report = dict[str, Array]
 
+ACCELERATOR_PACKS = 8
+
 
 class State(NamedTuple):
     params: Params
@@ -47,7 +49,7 @@ class Stepper:
         self.accumulate = jit(self._add_gradients, donate_argnums=1, out_shardings=(state.params, report))
         self.apply = jit(self._update, donate_argnums=(0, 1), out_shardings=(state, state.params, report))
         self.packs_per_device = task.config.mesh.packs_per_device or (
-            1 if runtime.on_cpu() else runtime.accelerator_packs()
+            1 if runtime.on_cpu() else ACCELERATOR_PACKS
         )
         self._last_shapes: set[tuple] = set()
 

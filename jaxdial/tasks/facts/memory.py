@@ -111,8 +111,9 @@ class Entities:
         return log_total(self._by_block(queries, read=False)[0])
 
     def _by_block(self, queries: Array, read: bool) -> Any:
-        """The softmax within blocks of rows. On a CPU they fit the cache, and the gradient redoes them."""
+        """The softmax within blocks of rows, which the gradient redoes. On a CPU they fit the cache."""
 
+        @jax.checkpoint
         def of_block(block: tuple[Array, Array]) -> tuple[Array, Array | None]:
             vectors, real = block
             scores = jnp.where(real, product("qd,nd->qn", queries, vectors, self.dtype), NEVER)
@@ -127,7 +128,7 @@ class Entities:
             return jax.tree.map(lambda x: x[None], of_block((self.vectors, self.real)))
         size = max(n for n in range(1, _ROWS_IN_CACHE + 1) if rows % n == 0)
         blocks = self.vectors.reshape(rows // size, size, -1), self.real.reshape(-1, size)
-        return jax.lax.map(jax.checkpoint(of_block), blocks)
+        return jax.lax.map(of_block, blocks)
 
 
 class KeyQuery(NamedTuple):
