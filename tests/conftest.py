@@ -17,9 +17,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 # Toy models spend longer compiling than running.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
-)
+os.environ.setdefault("XLA_FLAGS", toy.xla_flags(level=0))
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 gc.set_threshold(50_000)  # Tracing makes many objects, and little garbage.
@@ -29,7 +27,8 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_compilation_cache(tmp_path_factory):
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+    shared = toy.shared_folder(tmp_path_factory, "compiled")
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(shared))
     jax.config.update("jax_compilation_cache_dir", folder)
 
 

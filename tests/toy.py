@@ -99,6 +99,19 @@ def weights(run):
     return jax.device_get(jaxdial.load(run).params)
 
 
+def xla_flags(level):
+    """Level 0 compiles soonest. A long training repays level 1."""
+    return f"--xla_backend_optimization_level={level} --xla_llvm_disable_expensive_passes=true"
+
+
+def shared_folder(tmp_path_factory, name):
+    """The same one for all workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
 def on_two_hosts(script, *arguments):
     """The last line that `script` prints in each of two processes, as JSON. They listen on loopback alone."""
     address = f"127.0.0.1:{20000 + os.getpid() % 10000}"

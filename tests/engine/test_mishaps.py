@@ -23,6 +23,7 @@ KILLS = 20
 # Each line on stdin starts the command in a forked child, which saves importing everything twenty times.
 FORKER = """
 import os, sys, jaxdial.api, jaxdial.cli, jaxdial.engine.training, jaxdial.tasks.reading.task
+from transformers import AutoTokenizer, BertTokenizer
 for _ in sys.stdin:
     if not (child := os.fork()):
         jaxdial.cli.main(sys.argv[1:])

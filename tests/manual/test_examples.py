@@ -9,7 +9,6 @@ import tomllib
 from contextlib import redirect_stdout
 from pathlib import Path
 
-import jax
 import nbformat
 import pytest
 
@@ -54,9 +53,6 @@ def _at_small_size(shelf, tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "__path__", [*tasks.__path__, str(tmp_path / "jaxdial/tasks")])
     for name, function in small.SHORTER.items():
         monkeypatch.setattr(api, name, function)
-    jax.config.update("jax_disable_most_optimizations", True)  # Two steps do not repay them.
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def run_command(line, monkeypatch):
