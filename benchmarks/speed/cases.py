@@ -200,8 +200,8 @@ def _training(config: str, unit: str, units: int) -> Callable[[Setting], Case]:
 
 
 CASES: dict[str, Callable[[Setting], Case]] = {
-    "reading-batch": partial(answering, count=32),
-    "reading-int8": partial(answering, count=32, int8=True),
+    "reading-batch": partial(answering, count=256),
+    "reading-int8": partial(answering, count=256, int8=True),
     "reading-one": partial(answering, count=12, singly=True),
     "reading-short": partial(answering, count=12, singly=True, words=25),
     "reading-train": fine_tuning,

@@ -29,7 +29,7 @@ def ceiling(dtype: str) -> float:
     x, times = (20 * jax.random.normal(jax.random.key(0), (size, size))).astype(dtype), []
     exact = partial(jnp.einsum, "ik,jk->ij", preferred_element_type=jnp.int32)
     multiply = jax.jit(exact if dtype == "int8" else lambda x, y: product("ik,jk->ij", x, y, dtype))
-    for _ in range(5):
+    for _ in range(30):
         began = time.perf_counter()
         jax.block_until_ready([multiply(x, x) for _ in range(2)])
         times.append((time.perf_counter() - began) / 2)
