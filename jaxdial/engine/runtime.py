@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import platformdirs
 from jax.typing import DTypeLike
 
-from jaxdial.engine.allocator import keep_freed_blocks
+from jaxdial.engine.allocator import keep_freed_blocks, share_one_arena
 from jaxdial.errors import InputError
 from jaxdial.nn.fused_attention import is_ampere_or_later
 
@@ -18,7 +18,8 @@ from jaxdial.nn.fused_attention import is_ampere_or_later
 @cache
 def start() -> None:
     """Runs when the first model is loaded or trained. Whatever the user has set stays as it is."""
-    keep_freed_blocks()  # Before the backend starts its threads, each of which would take its own arena.
+    keep_freed_blocks()
+    share_one_arena()  # Before the backend starts its threads.
     if jax.config.jax_compilation_cache_dir is None:
         jax.config.update(
             "jax_compilation_cache_dir", str(platformdirs.user_cache_path("jaxdial") / "compiled")
