@@ -1,6 +1,7 @@
 """Everything that touches Orbax: the best weights, and the state to resume from."""
 
 import logging
+import traceback
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -29,6 +30,7 @@ class Checkpoints:
             return ocp.CheckpointManager(folder, options=options)
 
         logging.getLogger("absl").addFilter(_is_not_raised_too)
+        logging.getLogger("asyncio").addFilter(_is_not_raised_too)
         self._run = run
         with run.saving():
             self._latest, self._best = manager(run.checkpoints, 2), manager(run.weights, 1)
@@ -85,8 +87,10 @@ class Checkpoints:
 
 
 def _is_not_raised_too(record: logging.LogRecord) -> bool:
-    """Each of Orbax's threads logs a failed write, with a traceback, before it reaches us as one error."""
-    return record.levelno < logging.ERROR or "orbax" not in record.pathname
+    """Orbax's threads and abandoned tasks each log a failed write, which reaches us as one error."""
+    frames = traceback.extract_tb(record.exc_info[2]) if record.exc_info else []
+    files = record.pathname, *(frame.filename for frame in frames)
+    return record.levelno < logging.ERROR or not any("orbax" in file for file in files)
 
 
 @jax.jit

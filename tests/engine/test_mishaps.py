@@ -1,5 +1,7 @@
 """Whatever befalls a run, the same command ends it bit for bit as an unbroken one."""
 
+import asyncio
+import gc
 import json
 import os
 import random
@@ -156,6 +158,18 @@ def test_sigterm_on_one_host_saves_and_stops_all(config, tmp_path):
 
 def test_ctrl_c_saves_the_step_that_it_falls_in(near_its_end):
     assert saved(near_its_end) == [280, 287]
+
+
+@pytest.mark.parametrize(("file", "reported"), [("orbax/write.py", False), ("users/own.py", True)])
+def test_of_abandoned_tasks_only_a_checkpoints_fail_silently(run, caplog, file, reported):
+    async def abandon():
+        names = {}
+        exec(compile("async def write(): raise OSError('full')", file, "exec"), names)
+        await asyncio.wait([asyncio.create_task(names["write"]())])
+
+    asyncio.run(abandon())
+    gc.collect()
+    assert ("OSError: full" in caplog.text) == reported
 
 
 def test_a_disk_that_takes_no_more(config, tmp_path, ends_unbroken):
